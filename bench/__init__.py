@@ -1,0 +1,1 @@
+"""Speed benchmarks, and the peer agents that nanocode is measured against."""

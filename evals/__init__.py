@@ -1,0 +1,1 @@
+"""Task evaluations: how many small coding tasks an agent solves, and at what cost."""

@@ -1,0 +1,156 @@
+"""The command line: python -m evals --model MODEL [options] [-- flags for the agent]."""
+
+import argparse
+import json
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import asdict
+from fnmatch import fnmatch
+from pathlib import Path
+
+from bench import peers
+from evals.agents import AGENTS, Settings
+from evals.catalog import LEVELS, REPOSITORY, SPLITS, Task, all_tasks
+from evals.processes import can_confine
+from evals.report import progress_line, summary
+from evals.runner import Run
+
+__all__ = ["main"]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m evals",
+        description="Run an agent on the tasks.",
+        epilog="Flags after -- go to the agent.",
+    )
+    add = parser.add_argument
+    add("--model", required=True, help="PROVIDER/NAME for nanocode; the server's own name for a peer")
+    add("--agent", choices=AGENTS, default="nanocode")
+    add("--split", choices=SPLITS, help="default: both")
+    add("--level", choices=LEVELS, nargs="+", action="extend", help="default: all")
+    add("--task", nargs="+", action="extend", help="names or patterns, such as tune/easy-fix or '*-shell'")
+    add("--jobs", type=positive, default=1, help="tasks at a time (default: 1)")
+    add(
+        "--out",
+        type=Path,
+        help="folder for the records; name it again to resume (default: new, in evals/runs)",
+    )
+    add("--timeout", type=positive, default=Settings.timeout, help="seconds a task (default: %(default)s)")
+    add(
+        "--max-steps", type=positive, default=Settings.max_steps, help="replies a task (default: %(default)s)"
+    )
+    add("--max-repeats", type=positive, help="stop a peer after this many identical steps in a row")
+    add("--base-url", help="the model server; a peer needs it, ending in /v1")
+    add("--context-window", type=positive, help="the model's window, in tokens")
+    add("--peers-dir", type=Path, default=peers.DEFAULT_DIR, help="default: %(default)s")
+    return parser
+
+
+def _matches(task: Task, pattern: str) -> bool:
+    return fnmatch(task.name, pattern) or fnmatch(task.folder.name, pattern)
+
+
+def _select(args: argparse.Namespace) -> list[Task]:
+    tasks = [
+        task
+        for task in all_tasks()
+        if args.split in (None, task.split) and task.level in (args.level or LEVELS)
+    ]
+    patterns = args.task or ["*"]
+    for pattern in patterns:
+        if not any(_matches(task, pattern) for task in tasks):
+            raise ValueError(f"no task of the chosen split and levels matches {pattern!r}")
+    return [task for task in tasks if any(_matches(task, pattern) for pattern in patterns)]
+
+
+def _require_peer(run: Run) -> None:
+    agent = run.settings.agent
+    if not run.settings.base_url:
+        raise ValueError(f"{agent} needs --base-url, such as http://127.0.0.1:11434/v1")
+    peers.program(agent, run.peers_dir)
+    if not can_confine():
+        raise ValueError(
+            f"{agent} has no sandbox of its own, so it needs a working bubblewrap (bwrap) on PATH"
+        )
+
+
+def _claim_folder(run: Run) -> None:
+    """Record the settings, so that a resumed run never mixes results that cannot be compared."""
+    path = run.out / "settings.json"
+    wanted = {**asdict(run.settings), "extra": list(run.settings.extra)}
+    if path.exists():
+        saved = json.loads(path.read_text(encoding="utf-8"))
+        if changed := [key for key in wanted if saved.get(key) != wanted[key]]:
+            raise ValueError(f"{run.out} holds a run with another {', '.join(changed)}: choose a new --out")
+    elif run.out.exists() and any(run.out.iterdir()):
+        raise ValueError(f"{run.out} holds other files: choose a new or empty --out")
+    else:
+        run.out.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(wanted, indent=2), encoding="utf-8")
+
+
+def _prepare(argv: list[str]) -> tuple[Run, list[Task], int]:
+    cut = argv.index("--") if "--" in argv else len(argv)
+    parser = _parser()
+    args = parser.parse_args(argv[:cut])
+    extra = tuple(argv[cut + 1 :])
+    settings = Settings(
+        args.agent,
+        args.model,
+        args.base_url,
+        args.context_window,
+        args.max_steps,
+        args.timeout,
+        extra,
+        args.max_repeats,
+    )
+    out = args.out or REPOSITORY / "evals" / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{args.agent}"
+    run = Run(settings, out.resolve(), args.peers_dir.resolve())
+    try:
+        tasks = _select(args)
+        if args.agent != "nanocode":
+            _require_peer(run)
+        _claim_folder(run)
+    except (ValueError, OSError, peers.PeerError) as error:
+        parser.error(str(error))
+    return run, tasks, args.jobs
+
+
+def _attempt_all(run: Run, tasks: list[Task], jobs: int) -> None:
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            for future in as_completed([pool.submit(run.attempt, task) for task in tasks]):
+                if result := future.result():
+                    print(progress_line(result), file=sys.stderr)
+        except BaseException:
+            run.cancel.set()
+            raise
+
+
+def main(argv: list[str]) -> int:
+    run, tasks, jobs = _prepare(argv)
+    if not can_confine():
+        print("Without bubblewrap (bwrap), the checks run the model's code unconfined.", file=sys.stderr)
+    status = 0
+    try:
+        _attempt_all(run, [task for task in tasks if not run.saved(task)], jobs)
+    except KeyboardInterrupt:
+        print(f"Interrupted. To resume, repeat the command with --out {run.out}", file=sys.stderr)
+        status = 130
+    print(summary([result for task in tasks if (result := run.saved(task))]))
+    print(f"Records: {run.out}")
+    return status
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no agent is left running
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+echo 'It is 86, in service/limits.py.'

@@ -1,0 +1,6 @@
+def total(numbers):
+    return sum(numbers)
+
+
+def spread(numbers):
+    return max(numbers) - min(numbers)

@@ -1,0 +1,1 @@
+sed -i.bak 's/get_usr/get_user/g' *.py && rm *.bak

@@ -1,0 +1,1 @@
+sort -u guests.txt > sorted.txt

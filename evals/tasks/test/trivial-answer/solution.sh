@@ -1,0 +1,1 @@
+echo 'The server uses port 7341.'

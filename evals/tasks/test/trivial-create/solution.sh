@@ -1,0 +1,1 @@
+printf 'flask\nredis\n' > requirements.txt

@@ -1,0 +1,4 @@
+HOST = "localhost"
+TIMEOUT = 30
+RETRIES = 3
+DEBUG = False

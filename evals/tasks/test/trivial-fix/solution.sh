@@ -1,0 +1,1 @@
+sed -i.bak 's/a - b/a + b/' calc.py && rm calc.py.bak

@@ -1,0 +1,1 @@
+cp notes.txt notes.bak

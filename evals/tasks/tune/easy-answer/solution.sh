@@ -1,0 +1,1 @@
+echo 'It is defined in app/outbox.py.'

@@ -1,0 +1,6 @@
+def send_invoice(customer):
+    return f"Invoice sent to {customer}"
+
+
+def flush_queue():
+    return []

@@ -1,0 +1,2 @@
+def revenue(fees):
+    return sum(fees)

@@ -1,0 +1,1 @@
+sed -i.bak 's/MAX_N/MAX_ITEMS/g' *.py && rm *.bak

@@ -1,0 +1,2 @@
+MAX_N = 3
+MIN_AGE = 18

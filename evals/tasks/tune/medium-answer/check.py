@@ -1,0 +1,3 @@
+from evals.checks import answer_is
+
+answer_is("Maple", "Hazel", "Cedar", "Birch", "Rowan", "Alder")

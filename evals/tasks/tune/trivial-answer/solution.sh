@@ -1,0 +1,1 @@
+echo 'It is at version 4.17.2.'

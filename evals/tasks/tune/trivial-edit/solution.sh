@@ -1,0 +1,1 @@
+sed -i.bak 's/recieve/receive/' README.md && rm README.md.bak

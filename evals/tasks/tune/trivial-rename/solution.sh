@@ -1,0 +1,1 @@
+sed -i.bak 's/calc/rectangle_area/' shapes.py && rm shapes.py.bak

@@ -1,0 +1,5729 @@
+#!/usr/bin/env python3
+# /// script
+# requires-python = ">=3.10"
+# dependencies = ["requests", "python-dotenv"]
+# ///
+"""nanocode: a terminal coding agent in one file. A loop, a model, five tools and a list.
+
+Each section uses only those above it. To see the whole idea, start at `Agent._loop`.
+
+    Types        messages, events, errors and the cancel token
+    Settings     providers, models, `.env` files, trust and secrets
+    Brains       one HTTP client, and a translator for each wire format
+    Safety       may this path be used; is this command allowed, asked about or refused
+    Processes    the sandbox, and running a command with bounded output
+    Files        walking a project, and replacing a file in one step
+    Tools        read, write, edit, bash and grep
+    Session      the history, its log as a tree, and compaction
+    Checkpoints  what each turn changed, and taking it back
+    Agent        the loop, the gate that every tool call passes, and slash commands
+    Extensions   the API, its loader, and the wiring of a complete agent
+    Terminal     input, rendering and `main`
+"""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import difflib
+import fnmatch
+import functools
+import hashlib
+import importlib
+import inspect
+import itertools
+import json
+import os
+import queue
+import re
+import select
+import shutil
+import signal
+import stat
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import types
+import typing
+import unicodedata
+from base64 import b64encode
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TextIO, TypeVar
+from urllib.parse import urlsplit
+
+if TYPE_CHECKING:  # Slow to import, so they are loaded where they are first used.
+    import sqlite3
+
+    import requests
+
+if sys.platform != "win32":
+    import fcntl
+    import termios
+
+__version__ = "0.1.0"
+__all__ = [
+    "TOOLS",
+    "Agent",
+    "AgentStop",
+    "Answer",
+    "App",
+    "Cancelled",
+    "Context",
+    "ToolError",
+    "UserError",
+    "main",
+]
+
+# ======================================================================================================
+# Types
+# ======================================================================================================
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# A message is a plain dict with a `role` and a text `content`, and by role:
+#   user       images?, note? (true when nanocode wrote it and not the user)
+#   assistant  calls? [{id, name, arguments}], thinking?, usage?, cut? (it hit the output limit),
+#              model?, opaque? (the provider's own parts, which go back to that model only)
+#   tool       call_id, name, error, images?
+Message = Json
+Event = Json  # Has a `type`; docs/scripting.md lists them.
+Emit = Callable[[Event], None]
+
+
+class AgentStop(Exception):
+    """The user asked to quit."""
+
+
+class Cancelled(Exception):
+    """The user stopped the turn."""
+
+
+class UserError(Exception):
+    """Wrong usage or set-up. The message tells the user what to do."""
+
+
+class ToolError(Exception):
+    """A tool call failed or was refused. The message tells the model what to do instead."""
+
+
+class ProviderError(Exception):
+    """A model request failed. `kind` says what could help: a retry, less history, or nothing."""
+
+    def __init__(
+        self, text: str, kind: Literal["retry", "overflow", "rejected", "final"] = "final", wait: float = 0
+    ) -> None:
+        super().__init__(text)
+        self.kind = kind
+        self.wait = wait
+
+
+class Answer(NamedTuple):
+    """The user's answer to a question about a tool call. A plain bool will do as well."""
+
+    allow: bool
+    always: bool = False
+    reason: str = ""
+
+
+Approve = Callable[[Json], "Answer | bool"]
+
+
+class Result(NamedTuple):
+    """Text with pictures, each a dict of a media `type` and base64 `data`."""
+
+    text: str
+    images: Sequence[Json] = ()
+
+
+class Cancel:
+    """One turn's stop switch, which any thread may set."""
+
+    def __init__(self) -> None:
+        self._event = threading.Event()
+        self._wakers: list[Callable[[], object]] = []
+
+    def set(self) -> None:
+        self._event.set()
+        for wake in list(self._wakers):
+            wake()
+
+    def check(self) -> None:
+        self.sleep(0)
+
+    def sleep(self, seconds: float) -> None:
+        if self._event.wait(seconds):
+            raise Cancelled
+
+    @contextmanager
+    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        """Have `wake` called if the turn is stopped during this block."""
+        self._wakers.append(wake)
+        try:
+            self.check()
+            yield
+        finally:
+            self._wakers.remove(wake)
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Wait for work that cannot be interrupted. A stop abandons it, so it must change nothing."""
+        task = Task(work)
+        with self.waking(task.finished.set):
+            task.finished.wait()
+        self.check()
+        return task.result()
+
+
+class Task(typing.Generic[T]):
+    """A function running on a thread that never holds up the program's exit."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self.finished = threading.Event()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread.start()
+
+    def _run(self, work: Callable[[], T]) -> None:
+        try:
+            self._value = work()
+        except BaseException as error:
+            self._error = error
+        self.finished.set()
+
+    def result(self) -> T:
+        self._thread.join()
+        if self._error:
+            raise self._error
+        return self._value
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def to_json(value: object) -> bytes:
+    # "replace" turns half a surrogate pair into "?"; providers refuse a request that holds one.
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and the end of a text that is too long."""
+    if len(text) <= limit:
+        return text
+    half = max(limit // 2 - 20, 1)
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+def one_line(text: str, limit: int = 70) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Text that cannot command a terminal: control and direction characters are spelled out."""
+    controls = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def note(text: str, **extra: object) -> Message:
+    """A message to the model from nanocode itself."""
+    return {"role": "user", "content": text, "note": True, **extra}
+
+
+# ======================================================================================================
+# Settings
+# ======================================================================================================
+
+
+class Provider(NamedTuple):
+    wire: str
+    url: str
+    key_variable: str
+    default_model: str = ""  # Local servers have none: they are asked what is installed.
+    url_variable: str = ""
+
+
+PROVIDERS = {
+    "anthropic": Provider(
+        "messages",
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        "claude-sonnet-5-6",
+        "ANTHROPIC_BASE_URL",
+    ),
+    "openai": Provider(
+        "responses", "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-6.2-sol", "OPENAI_BASE_URL"
+    ),
+    "deepseek": Provider("chat", "https://api.deepseek.com", "DEEPSEEK_API_KEY", "deepseek-flash"),
+    "openrouter": Provider(
+        "chat", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "anthropic/claude-sonnet-5.5"
+    ),
+    "groq": Provider("chat", "https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b"),
+    "gemini": Provider(
+        "chat",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        "gemini-3.8-flash",
+    ),
+    "ollama": Provider("ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY", url_variable="OLLAMA_HOST"),
+    "lmstudio": Provider("chat", "http://127.0.0.1:1234/v1", "LM_API_TOKEN", "", "LMSTUDIO_BASE_URL"),
+    "llamacpp": Provider("chat", "http://127.0.0.1:9931/v1", "LLAMA_API_KEY", "", "LLAMACPP_BASE_URL"),
+    "custom": Provider("chat", "", "CUSTOM_API_KEY", url_variable="CUSTOM_BASE_URL"),
+}
+LOCAL_PROVIDERS = ("ollama", "lmstudio", "llamacpp")
+KEY_VARIABLES = {provider.key_variable for provider in PROVIDERS.values()}
+URL_VARIABLES = {provider.url_variable for provider in PROVIDERS.values()}
+
+
+class Price(NamedTuple):
+    """US dollars per million tokens. Past `long_from` prompt tokens, the two factors apply."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    long_from: float = float("inf")
+    long_input_factor: float = 1
+    long_output_factor: float = 1
+
+
+class Model(NamedTuple):
+    window: int = 128_000
+    price: Price | None = None
+    max_output: int = 16_000
+    thinking: Json | None = None  # The request's thinking setting, in the provider's own terms.
+    has_tools: bool = True
+
+
+FREE = Price(0, 0, 0, 0)
+ADAPTIVE = {"type": "adaptive", "display": "summarized"}
+REASONING = {"effort": "medium", "summary": "auto"}
+MODELS = {
+    "anthropic/claude-sonnet-5-6": Model(1_000_000, Price(2, 10, 0.1, 2.5), 64_000, ADAPTIVE),
+    "anthropic/claude-opus-5-6": Model(1_000_000, Price(4, 20, 0.2, 5), 64_000, ADAPTIVE),
+    "anthropic/claude-sonnet-5-5": Model(1_000_000, Price(2, 10, 0.1, 2.5), 64_000, ADAPTIVE),
+    "anthropic/claude-haiku-5-5": Model(1_000_000, Price(0.1, 0.5, 0.01, 0.125, 1e5, 5, 5), 64_000, ADAPTIVE),
+    "anthropic/claude-sonnet-4-6": Model(1_000_000, Price(3, 15, 0.3, 3.75), 64_000, {"type": "adaptive"}),
+    "openai/gpt-6.2-sol": Model(922_000, Price(2, 10, 0.1, 2.5, 272_000, 2, 1.5), thinking=REASONING),
+    "openai/gpt-6.1-terra": Model(922_000, Price(1, 5, 0.05, 1.25, 272_000, 2, 1.5), thinking=REASONING),
+    "openai/gpt-6-luna": Model(922_000, Price(0.1, 0.5, 0.01, 0.125, 272_000, 2, 1.5), thinking=REASONING),
+    "deepseek/deepseek-flash": Model(1_000_000, Price(0.3, 1.2, 0.006, 0.3)),
+    "deepseek/deepseek-v4-pro": Model(1_000_000, Price(1.32, 3.96, 0.044, 1.32)),
+    "gemini/gemini-3.8-flash": Model(1_048_576, Price(0.75, 3.75, 0.075, 0.75)),
+    "groq/openai/gpt-oss-120b": Model(131_072, Price(0.33, 0.71, 0.17, 0.33)),
+    "openrouter/anthropic/claude-sonnet-5.5": Model(1_000_000, Price(2, 10, 0.1, 2.5)),
+}
+
+
+def cost_of(usage: Json, price: Price | None) -> float | None:
+    """`usage["input"]` is the whole prompt, the cached and newly cached tokens included."""
+    if price is None:
+        return None
+    read, written = usage.get("cached", 0), usage.get("cache_written", 0)
+    prompt = (usage["input"] - read - written) * price.input
+    prompt += read * price.cache_read + written * price.cache_write
+    reply = usage["output"] * price.output
+    if usage["input"] > price.long_from:
+        prompt, reply = prompt * price.long_input_factor, reply * price.long_output_factor
+    return float(prompt + reply) / 1e6
+
+
+def user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default).resolve() / "nanocode"
+
+
+def read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    if not path.is_file():
+        return {}
+    import io
+
+    from dotenv import dotenv_values
+
+    # No interpolation: a project's file must not pull the user's variables into its own values.
+    values = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    return {name: value for name, value in values.items() if value}
+
+
+def is_env_file(name: str) -> bool:
+    is_template = name.endswith((".example", ".sample", ".template", ".dist"))
+    return (name.endswith(".env") or name.startswith(".env.")) and not is_template
+
+
+def needs_trust(variable: str) -> bool:
+    """Whether a project that sets this variable would redirect requests or change permissions."""
+    is_ours = variable.startswith("NANOCODE_") and variable != "NANOCODE_MODEL"
+    return is_ours or variable in URL_VARIABLES or variable.lower() in ("http_proxy", "https_proxy")
+
+
+def is_secret_variable(name: str) -> bool:
+    pattern = r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?)(_|$)"
+    return bool(re.search(pattern, name.upper())) and not name.startswith("GIT_CONFIG_KEY")
+
+
+class Secrets:
+    """Values that must not reach the model or the log. Each is shown as `[secret:NAME]`."""
+
+    def __init__(self) -> None:
+        self._masks: dict[str, str] = {}
+
+    def learn(self, variables: Mapping[str, str]) -> None:
+        found = {}
+        for name, value in variables.items():
+            url_password = re.search(r"://[^/:@\s]*:([^/@\s]+)@", value)
+            secret = url_password[1] if url_password else value.strip() if is_secret_variable(name) else ""
+            # Masking a word like "postgres", or a path, would garble every file that mentions it.
+            is_ordinary = (secret.isalpha() and len(secret) < 16) or secret.startswith(("/", "./", "~/"))
+            if len(secret) >= 8 and not is_ordinary:
+                found[secret] = f"[secret:{name}]"
+        self._masks = dict(sorted({**self._masks, **found}.items(), key=lambda item: -len(item[0])))
+
+    def learn_files(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            if is_env_file(path.name):
+                with suppress(OSError):
+                    self.learn(read_env_file(path))
+
+    def mask(self, text: str) -> str:
+        for secret, mask in self._masks.items():
+            text = text.replace(secret, mask)
+        return text
+
+    def mask_in(self, text: str) -> str | None:
+        return next((mask for mask in self._masks.values() if mask in text), None)
+
+
+# ======================================================================================================
+# Brains
+# ======================================================================================================
+
+
+class Brain(Protocol):
+    """History in, one assistant message out. `name` and `window` (in tokens) are optional attributes."""
+
+    def think(
+        self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
+    ) -> Message: ...
+
+
+OVERFLOW_WORDS = (
+    r"prompt (is )?too long|exceeds the context window|context_length_exceeded|maximum context length"
+    r"|reduce the length of the messages|input token count.*exceeds|(greater|longer) than the context length"
+    r"|exceeds the (available )?context (size|length)|exceed_context_size_error|request_too_large"
+)
+QUOTA_WORDS = r"insufficient_quota|credit.balance|billing_(not_active|error)|spend_limit_(exceeded|reached)"
+NO_TOOLS_WORDS = r"does not support tools|enable-auto-tool-choice|tools param requires --jinja"
+
+
+def provider_error(body: Any, status: int = 0, headers: Mapping[str, str] | None = None) -> ProviderError:
+    """Tell apart what to wait for, what to compact for, and what to stop at. Status 0 is mid-stream."""
+    headers = headers or {}
+    whole = json.dumps(body).lower()
+    detail = body[0] if isinstance(body, list) and body else body
+    for key in ("error", "message"):
+        detail = detail.get(key) or detail if isinstance(detail, dict) else detail
+    text = (f"HTTP {status}: " if status else "") + one_line(str(detail), 500)
+    if status == 402 or re.search(QUOTA_WORDS, whole):
+        return ProviderError(f"{text} (the account is out of credit or quota)")
+    if status != 429 and "rate_limit" not in whole and re.search(OVERFLOW_WORDS, whole):
+        return ProviderError(text, "overflow")
+    if re.search(f"image input is not supported|{NO_TOOLS_WORDS}", whole):  # llama.cpp says 500 for these.
+        return ProviderError(text, "rejected")
+    is_passing = status in (0, 408, 409, 429) or status >= 500
+    if headers.get("x-should-retry", "true" if is_passing else "false") == "true":
+        wait = re.fullmatch(r"\d+(\.\d+)?", headers.get("retry-after", ""))
+        return ProviderError(text, "retry", float(wait[0]) if wait else 0)
+    hint = {401: " (check the API key)", 404: " (check the model name and the base URL)"}.get(status, "")
+    return ProviderError(text + hint, "rejected" if status in (400, 413, 415, 422) else "final")
+
+
+def new_call(call_id: str | None, name: str | None, arguments: Any) -> Json:
+    """Arguments that are no JSON object are kept aside as `malformed`, so that history stays valid."""
+    value = arguments or {}
+    for _ in range(2):  # Some models encode their arguments twice.
+        if isinstance(value, str):
+            with suppress(ValueError):
+                value = json.loads(value, strict=False)
+    call = {"id": call_id or "", "name": name or "", "arguments": value}
+    return call if isinstance(value, dict) else {**call, "arguments": {}, "malformed": one_line(str(value))}
+
+
+class Draft:
+    """An assistant message as it streams in."""
+
+    def __init__(self, emit: Emit) -> None:
+        self.emit = emit
+        self.message: Message = {"role": "assistant", "content": "", "thinking": "", "calls": [], "usage": {}}
+        self.finished = False
+
+    def add(self, kind: Literal["text", "thinking"], text: str | None) -> None:
+        if text:
+            self.message["content" if kind == "text" else kind] += text
+            self.emit({"type": kind, "text": text})
+
+    def count(self, **tokens: float | None) -> None:
+        self.message["usage"].update({name: value for name, value in tokens.items() if value is not None})
+
+
+def data_url(image: Json) -> str:
+    return f"data:{image['type']};base64,{image['data']}"
+
+
+def images_of(messages: Iterable[Message]) -> list[Json]:
+    return [image for message in messages for image in message.get("images", ())]
+
+
+def text_of(messages: Iterable[Message]) -> str:
+    return "\n\n".join(message["content"] for message in messages)
+
+
+# A wire format is three functions: the request's fixed part, the items for a run of messages of one
+# role, and a reader of the streamed reply.
+
+# ---- Anthropic Messages ----
+
+
+def messages_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
+    cache = {"cache_control": {"type": "ephemeral"}}
+    return {
+        "max_tokens": brain.model.max_output,
+        "thinking": brain.model.thinking,
+        "system": [{"type": "text", "text": system, **cache}],
+        "tools": [
+            {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            for tool in tools
+        ],
+        **cache,
+    }
+
+
+def messages_blocks(text: str, images: Sequence[Json] = ()) -> list[Json]:
+    sources = [{"type": "base64", "media_type": image["type"], "data": image["data"]} for image in images]
+    blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
+    return blocks + [{"type": "image", "source": source} for source in sources]
+
+
+def messages_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
+    blocks: list[Json] = []
+    for message in run:
+        content = messages_blocks(message["content"], message.get("images", ()))
+        if message["role"] == "tool":
+            result = {"type": "tool_result", "tool_use_id": message["call_id"], "content": content}
+            blocks.append({**result, "is_error": True} if message.get("error") else result)
+            continue
+        uses = (
+            {"type": "tool_use", "id": call["id"], "name": call["name"], "input": call["arguments"]}
+            for call in message.get("calls", ())
+        )
+        # Signed thinking must go back in its place among the other blocks.
+        layout = brain.own_parts(message) or content
+        blocks += [next(uses) if block["type"] == "tool_use" else block for block in layout]
+        blocks += uses
+    return [{"role": "assistant" if run[0]["role"] == "assistant" else "user", "content": blocks}]
+
+
+def messages_read(events: Iterator[Json], draft: Draft) -> None:
+    blocks: dict[int, Json] = {}
+    usage: Json = {}
+    ending: Json = {}
+    for event in events:
+        delta = event.get("delta") or {}
+        if event.get("type") == "content_block_start":
+            blocks[event["index"]] = event["content_block"]
+        elif event.get("type") == "content_block_delta":
+            for part in delta.keys() & {"text", "thinking", "signature", "partial_json"}:
+                blocks[event["index"]][part] = (blocks[event["index"]].get(part) or "") + delta[part]
+            draft.add("text", delta.get("text"))
+            draft.add("thinking", delta.get("thinking"))
+        elif event.get("type") == "message_delta":
+            ending = delta
+        elif event.get("type") == "message_stop":
+            draft.finished = True
+        totals = event.get("message", event).get("usage") or {}
+        usage.update({name: value for name, value in totals.items() if value is not None})
+    if ending.get("stop_reason") == "refusal":
+        raise ProviderError(f"The model refused. {(ending.get('stop_details') or {}).get('explanation', '')}")
+    if ending.get("stop_reason") == "schema_enforcement_failed":
+        raise ProviderError("The reply did not fit the tools' schemas", "retry")
+    read, written = usage.get("cache_read_input_tokens", 0), usage.get("cache_creation_input_tokens", 0)
+    prompt = usage.get("input_tokens", 0) + read + written
+    draft.count(input=prompt, cached=read, cache_written=written, output=usage.get("output_tokens"))
+    draft.message["cut"] = ending.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
+    messages_keep(list(blocks.values()), draft.message)
+
+
+def messages_keep(blocks: list[Json], message: Message) -> None:
+    layout = []
+    for block in blocks:
+        if block["type"] == "tool_use":
+            arguments = block.get("partial_json") or block.get("input")
+            message["calls"].append(new_call(block["id"], block["name"], arguments))
+            layout.append({"type": "tool_use"})
+        elif block["type"] == "text":
+            layout += messages_blocks(block["text"])
+        elif block.get("signature") or block["type"] == "redacted_thinking":
+            layout.append(block)
+    if any("thinking" in block["type"] for block in layout):
+        message["opaque"] = layout
+
+
+# ---- OpenAI Responses ----
+
+
+def responses_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
+    return {
+        "instructions": system,
+        # Without `strict: false` the model fills in every optional argument.
+        "tools": [{"type": "function", **tool, "strict": False} for tool in tools],
+        "store": False,
+        "reasoning": brain.model.thinking,
+        "include": ["reasoning.encrypted_content"] if brain.model.thinking else None,
+        "prompt_cache_key": digest(system.encode("utf-8", "replace"))[:32],
+    }
+
+
+def responses_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
+    pictures = [{"type": "input_image", "image_url": data_url(image)} for image in images_of(run)]
+    if run[0]["role"] == "user":
+        parts = [{"type": "input_text", "text": text_of(run)}, *pictures]
+        return [{"role": "user", "content": parts if pictures else text_of(run)}]
+    items: list[Json] = []
+    for message in run:
+        if message["role"] == "tool":
+            output = {"call_id": message["call_id"], "output": message["content"]}
+            items.append({"type": "function_call_output", **output})
+            continue
+        calls = (
+            {"type": "function_call", "call_id": call["id"], **function_of(call)}
+            for call in message.get("calls", ())
+        )
+        text = [{"role": "assistant", "content": message["content"]}] if message["content"] else []
+        for item in brain.own_parts(message) or text:
+            items.append({**item, **next(calls)} if item.get("type") == "function_call" else item)
+        items += calls
+    return items + ([{"role": "user", "content": pictures}] if pictures else [])
+
+
+def function_of(call: Json) -> Json:
+    return {"name": call["name"], "arguments": to_json(call["arguments"]).decode()}
+
+
+def responses_read(events: Iterator[Json], draft: Draft) -> None:
+    items = []
+    for event in events:
+        kind = event.get("type", "").removeprefix("response.")
+        if kind in ("output_text.delta", "refusal.delta"):
+            draft.add("text", event["delta"])
+        elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta"):
+            draft.add("thinking", event["delta"])
+        elif kind == "reasoning_summary_part.done":
+            draft.add("thinking", "\n")
+        elif kind == "output_item.done":
+            item = event["item"]
+            if item["type"] == "function_call":
+                draft.message["calls"].append(new_call(item["call_id"], item["name"], item.pop("arguments")))
+            items.append(item)
+        elif kind == "failed":
+            raise provider_error(event["response"].get("error"))
+        elif kind in ("completed", "incomplete"):
+            usage = event["response"].get("usage") or {}
+            details = usage.get("input_tokens_details") or {}
+            draft.count(input=usage.get("input_tokens"), output=usage.get("output_tokens"))
+            draft.count(cached=details.get("cached_tokens"), cache_written=details.get("cache_write_tokens"))
+            draft.message["cut"] = kind == "incomplete"
+            draft.finished = True
+    reasoning = [item for item in items if item["type"] == "reasoning"]
+    # The server stores nothing, so reasoning can go back only whole, and followed by what it led to.
+    if not draft.message.get("cut") and all(item.get("encrypted_content") for item in reasoning):
+        draft.message["opaque"] = items if reasoning or any(item.get("phase") for item in items) else None
+
+
+# ---- Chat Completions ----
+
+
+def chat_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
+    body: Json = {"stream_options": {"include_usage": True}}
+    content: object = system
+    if brain.provider == "openrouter" and "anthropic/" in brain.name:  # Claude caches only on request.
+        body["cache_control"] = {"type": "ephemeral"}
+        content = [{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}]
+    if brain.constrained and tools:
+        schema = {"name": "reply", "schema": constrained_schema(tools)}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        body.update(temperature=0, max_tokens=brain.window // 4)
+    else:
+        body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+    return {**body, "messages": [{"role": "system", "content": content}]}
+
+
+def chat_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
+    pictures = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images_of(run)]
+    if run[0]["role"] == "assistant":
+        return [chat_assistant(brain, message) for message in run]
+    if run[0]["role"] == "user":
+        parts = [{"type": "text", "text": text_of(run)}, *pictures]
+        return [{"role": "user", "content": parts if pictures else text_of(run)}]
+    items = [{"role": "tool", "tool_call_id": one["call_id"], "content": one["content"]} for one in run]
+    return items + ([{"role": "user", "content": pictures}] if pictures else [])
+
+
+def chat_assistant(brain: HttpBrain, message: Message) -> Json:
+    own = brain.own_parts(message) or {}
+    item = {"role": "assistant", "content": message["content"], **own.get("reasoning", {})}
+    if brain.provider == "deepseek":  # It insists on the field, even for turns of other models.
+        item.setdefault("reasoning_content", "")
+    for position, call in enumerate(message.get("calls", ())):
+        entry = {"id": call["id"], "type": "function", "function": function_of(call)}
+        if extra := own.get("call_extras", {}).get(str(position)):
+            entry["extra_content"] = extra
+        elif brain.provider == "gemini" and position == 0:  # Its documented stand-in for foreign calls.
+            entry["extra_content"] = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+        item.setdefault("tool_calls", []).append(entry)
+    return item
+
+
+def chat_read(events: Iterator[Json], draft: Draft) -> None:
+    calls: list[Json] = []
+    reasoning: Json = {}
+    for event in events:
+        choice = (event.get("choices") or [{}])[0]
+        delta, groq = choice.get("delta") or {}, event.get("x_groq") or {}
+        if groq.get("error") or choice.get("finish_reason") == "error":
+            raise provider_error(groq.get("error") or choice.get("error") or "The reply ended in an error")
+        if choice.get("finish_reason") == "content_filter":
+            raise ProviderError("The provider's content filter stopped the reply.")
+        if name := next((name for name in ("reasoning_content", "reasoning") if delta.get(name)), None):
+            draft.add("thinking", delta[name])
+            reasoning[name] = reasoning.get(name, "") + delta[name]
+        for detail in delta.get("reasoning_details") or ():
+            chat_join_detail(reasoning.setdefault("reasoning_details", []), detail)
+        draft.add("text", delta.get("content") or delta.get("refusal"))
+        for piece in delta.get("tool_calls") or ():
+            chat_join_call(calls, piece)
+        if choice.get("finish_reason"):
+            draft.finished, draft.message["cut"] = True, choice["finish_reason"] == "length"
+        if usage := event.get("usage") or groq.get("usage"):
+            details = usage.get("prompt_tokens_details") or {}
+            draft.count(input=usage.get("prompt_tokens"), output=usage.get("completion_tokens"))
+            draft.count(cached=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
+            draft.count(cache_written=details.get("cache_write_tokens"), cost=usage.get("cost"))
+    draft.message["calls"] = [new_call(call["id"], call["name"], call["arguments"]) for call in calls]
+    extras = {str(position): call["extra"] for position, call in enumerate(calls) if call["extra"]}
+    if reasoning or extras:
+        draft.message["opaque"] = {"reasoning": reasoning, "call_extras": extras}
+
+
+def chat_join_call(calls: list[Json], piece: Json) -> None:
+    """Servers differ in which of `id` and `index` they send, so use whichever is there."""
+    function = piece.get("function") or {}
+    if piece.get("id"):
+        known = [call for call in calls if call["id"] == piece["id"]]
+        known = [call for call in known if piece.get("index") in (None, call["index"])]
+    elif piece.get("index") is not None:
+        known = [call for call in calls if call["index"] == piece["index"]]
+    else:
+        known = [] if function.get("name") else calls
+    if not known:
+        known = [
+            {"id": piece.get("id"), "index": piece.get("index"), "name": "", "arguments": "", "extra": {}}
+        ]
+        calls += known
+    call, arguments = known[-1], function.get("arguments") or ""
+    call["name"] = call["name"] or function.get("name")
+    call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+    call["extra"] = piece.get("extra_content") or call["extra"]
+
+
+def chat_join_detail(details: list[Json], piece: Json) -> None:
+    part = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+    last = details[-1] if details else {}
+    if part and (last.get("type"), last.get("index")) == (piece["type"], piece.get("index")):
+        joined = (last.get(part) or "") + (piece.get(part) or "")
+        last.update({name: value for name, value in piece.items() if value}, **{part: joined})
+    else:
+        details.append(piece)
+
+
+# ---- Ollama's native chat, the only route that can set the context window ----
+
+
+def ollama_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
+    # Left to itself, Ollama silently drops the oldest messages when the window is full.
+    body: Json = {"truncate": False, "shift": False, "options": {"num_ctx": brain.window}}
+    if brain.constrained:
+        body["format"] = constrained_schema(tools) if tools else None
+        body["options"].update(temperature=0, num_predict=brain.window // 4)
+    else:
+        body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+    return {**body, "messages": [{"role": "system", "content": system}]}
+
+
+def ollama_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
+    if run[0]["role"] == "user":
+        run = [{"role": "user", "content": text_of(run), "images": images_of(run)}]
+    items = []
+    for message in run:
+        extras = {
+            "images": [image["data"] for image in message.get("images", ())],
+            "thinking": message.get("thinking") if message.get("model") == brain.name else None,
+            "tool_name": message.get("name"),
+            "tool_call_id": message.get("call_id"),
+            "tool_calls": [
+                {"id": call["id"], "function": {"name": call["name"], "arguments": call["arguments"]}}
+                for call in message.get("calls", ())
+            ],
+        }
+        items.append({"role": message["role"], "content": message["content"], **without_blanks(extras)})
+    return items
+
+
+def ollama_read(events: Iterator[Json], draft: Draft) -> None:
+    for event in events:
+        part = event.get("message") or {}
+        draft.add("thinking", part.get("thinking"))
+        draft.add("text", part.get("content"))
+        for call in part.get("tool_calls") or ():
+            function = call["function"]
+            draft.message["calls"].append(
+                new_call(call.get("id"), function["name"], function.get("arguments"))
+            )
+        if event.get("done"):
+            draft.finished, draft.message["cut"] = True, event.get("done_reason") == "length"
+            draft.count(input=event.get("prompt_eval_count"), output=event.get("eval_count"))
+
+
+def without_blanks(values: Json) -> Json:
+    return {name: value for name, value in values.items() if value is not None and value not in ([], "")}
+
+
+class Wire(NamedTuple):
+    path: str
+    history_field: str
+    body: Callable[[HttpBrain, str, list[Json]], Json]
+    items: Callable[[HttpBrain, list[Message]], list[Json]]
+    read: Callable[[Iterator[Json], Draft], None]
+
+
+WIRES = {
+    "messages": Wire("/v1/messages", "messages", messages_body, messages_items, messages_read),
+    "responses": Wire("/responses", "input", responses_body, responses_items, responses_read),
+    "chat": Wire("/chat/completions", "messages", chat_body, chat_items, chat_read),
+    "ollama": Wire("/api/chat", "messages", ollama_body, ollama_items, ollama_read),
+}
+
+# ---- Models without tool calling: every reply is constrained to one call or one answer, as JSON ----
+
+
+def signature_of(tool: Json) -> str:
+    required = tool["parameters"]["required"]
+    names = [name if name in required else name + "?" for name in tool["parameters"]["properties"]]
+    return f"{tool['name']}({', '.join(names)})"
+
+
+def constrained_prompt(tools: list[Json]) -> str:
+    listing = "\n".join(f"- {signature_of(tool)}: {tool['description']}" for tool in tools)
+    return (
+        f"\n\nTools:\n{listing}\n\nReply with one JSON object. To use a tool: "
+        '{"tool": NAME, "arguments": {...}}. When the task is done: {"answer": TEXT}.'
+    )
+
+
+def constrained_schema(tools: list[Json]) -> Json:
+    def exactly(**properties: Json) -> Json:
+        return {"type": "object", "properties": properties, "required": [*properties], **closed}
+
+    closed = {"additionalProperties": False}
+    calls = [exactly(tool={"const": tool["name"]}, arguments=tool["parameters"] | closed) for tool in tools]
+    return {"anyOf": [*calls, exactly(answer={"type": "string"})]}
+
+
+def constrained_run(run: list[Message]) -> list[Message]:
+    """The same messages as plain text, for a chat template that knows nothing of tools."""
+    if run[0]["role"] == "tool":
+        texts = [
+            f"{one['name']} {'failed' if one.get('error') else 'result'}:\n{one['content']}" for one in run
+        ]
+        return [{"role": "user", "content": "\n\n".join(texts), "images": images_of(run)}]
+    if run[0]["role"] == "user":
+        return run
+    calls = [call for message in run for call in message.get("calls", ())]
+    replies = [{"tool": call["name"], "arguments": call["arguments"]} for call in calls]
+    lines = [json.dumps(reply, ensure_ascii=False) for reply in replies or [{"answer": text_of(run)}]]
+    return [{"role": "assistant", "content": "\n".join(lines)}]
+
+
+def read_constrained(message: Message) -> None:
+    if message.get("cut"):
+        message["content"] = ""
+        return
+    with suppress(ValueError, TypeError, KeyError):  # A server that ignores the schema sends plain text.
+        reply = json.loads(message["content"], strict=False)
+        if "tool" in reply:
+            message.update(content="", calls=[new_call(None, reply["tool"], reply.get("arguments"))])
+        else:
+            message["content"] = str(reply["answer"])
+
+
+def calls_written_as_text(text: str, tool_names: Iterable[str]) -> list[Json]:
+    """The calls in a reply that is nothing but calls. One quoted in prose is an example: it stays text."""
+    calls = []
+    wrapping = re.compile(r"(\s|[\[\],]|```(json|xml|tool_call)?|</?tool_call>|<\|python_tag\|>|TOOL_CALLS)*")
+    rest = re.sub(r"\A\s*<think>.*?</think>", "", text, flags=re.S)
+    while rest := wrapping.sub("", rest, count=1):
+        if tagged := re.match(r"<function=([\w-]+)>(.*?)</function>", rest, re.S):
+            pairs = re.findall(r"<parameter=(\w+)>\n?(.*?)\n?</parameter>", tagged[2], re.S)
+            calls.append(new_call(None, tagged[1], dict(pairs) or tagged[2].strip()))
+            rest = rest[tagged.end() :]
+            continue
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+            value = value.get("function", value)
+            arguments = value[next(key for key in ("arguments", "parameters", "input") if key in value)]
+        except (ValueError, AttributeError, TypeError, StopIteration):
+            return []
+        calls.append(new_call(None, str(value.get("name") or value.get("tool")), arguments))
+        rest = rest[end:]
+    return calls if {call["name"] for call in calls} <= set(tool_names) else []
+
+
+# ---- The client ----
+
+
+class HttpBrain:
+    """Any provider's model, streamed over one kept connection."""
+
+    attempts = 5
+    first_wait = 0.5
+    longest_wait = 120
+
+    def __init__(
+        self,
+        name: str,
+        settings: Mapping[str, str],
+        base_url: str | None = None,
+        window: int | None = None,
+        constrained: bool = False,
+    ) -> None:
+        self.provider, _, self.model_id = name.partition("/")
+        if self.provider not in PROVIDERS:
+            raise UserError(
+                f"Name a model as PROVIDER/NAME, not '{name}'. Providers: {', '.join(PROVIDERS)}."
+            )
+        provider = PROVIDERS[self.provider]
+        self.wire = WIRES[provider.wire]
+        self.url = self._checked_url(base_url or settings.get(provider.url_variable) or provider.url)
+        self.silence_limit = 300.0 if provider.default_model else 1800.0  # A local model may read slowly.
+        self._settings, self._window, self._constrained = settings, window, constrained
+        self._key = settings.get(provider.key_variable, "").strip()
+        if not re.fullmatch(r"[!-~]*", self._key):
+            raise UserError(f"{provider.key_variable} holds a space or a character that no key has.")
+        if provider.default_model and self.url == provider.url and not self._key:
+            raise UserError(f"{name} needs a key: set {provider.key_variable} in the environment or in .env.")
+        if constrained and provider.wire not in ("chat", "ollama"):
+            raise UserError(f"--constrained needs Ollama or a Chat Completions server, not {self.provider}.")
+        self.model_id = self.model_id or provider.default_model or self._first_installed()
+        self.name = f"{self.provider}/{self.model_id}"
+        self._encoded: tuple[list[Message], bytes] = ([], b"")
+
+    def _checked_url(self, url: str) -> str:
+        if self.provider == "ollama" and "://" not in url:  # OLLAMA_HOST is often just host[:port].
+            url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:11434"
+        if not re.match(r"https?://[^\s/]+", url):
+            raise UserError(f"{self.provider} needs a --base-url that starts with http:// or https://.")
+        return url.rstrip("/")
+
+    @functools.cached_property
+    def _http(self) -> requests.Session:
+        import requests
+
+        http = requests.Session()
+        proxies = {}
+        if urlsplit(self.url).hostname not in ("localhost", "127.0.0.1", "::1", "0.0.0.0"):
+            named = {name.lower(): value for name, value in self._settings.items()}
+            proxies = {kind: named[f"{kind}_proxy"] for kind in ("http", "https") if f"{kind}_proxy" in named}
+            bypass = requests.utils.should_bypass_proxies(self.url, named.get("no_proxy"))
+            proxies = {} if bypass else requests.utils.get_environ_proxies(self.url) | proxies
+        # The environment is read once, here: it is slow, and a .netrc entry would replace the key.
+        http.trust_env, http.proxies = False, proxies
+        http.verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
+        http.headers.update({"Content-Type": "application/json", "User-Agent": f"nanocode/{__version__}"})
+        if self.provider == "anthropic":
+            http.headers.update({"anthropic-version": "2023-06-01", "x-api-key": self._key or "none"})
+        elif self._key:
+            http.headers["Authorization"] = f"Bearer {self._key}"
+        return http
+
+    def _look_up(self, url: str, body: Json | None = None) -> Json:
+        """Optional facts about the model: a server that will not tell is no error."""
+        with suppress(OSError, ValueError):
+            reply = self._http.request(
+                "POST" if body else "GET", url, json=body, timeout=5, allow_redirects=False
+            )
+            if reply.ok and isinstance(facts := reply.json(), dict):
+                return facts
+        return {}
+
+    def _first_installed(self) -> str:
+        listing = self._look_up(self.url + ("/api/tags" if self.provider == "ollama" else "/models"))
+        names = [
+            entry.get("id") or entry["name"] for entry in listing.get("data") or listing.get("models") or ()
+        ]
+        if name := next((name for name in names if "embed" not in name), None):
+            return str(name)
+        raise UserError(f"Found no model at {self.url}. Start the server, or name one: {self.provider}/NAME.")
+
+    @functools.cached_property
+    def model(self) -> Model:
+        if self.name in MODELS:
+            return MODELS[self.name]
+        if self.provider == "openai":
+            return Model(thinking=REASONING if re.match(r"gpt-([5-9]|\d\d)|o\d", self.model_id) else None)
+        if self.provider == "anthropic":
+            return self._describe_claude()
+        return self._describe_local() if self.provider in LOCAL_PROVIDERS else self._describe_listed()
+
+    def _describe_claude(self) -> Model:
+        facts = self._look_up(f"{self.url}/v1/models/{self.model_id}")
+        kinds = ((facts.get("capabilities") or {}).get("thinking") or {}).get("types") or {}
+        settings = (ADAPTIVE, {"type": "enabled", "budget_tokens": 4_000})
+        thinking = next((one for one in settings if kinds.get(one["type"], {}).get("supported")), None)
+        output = min(facts.get("max_tokens") or 16_000, 64_000)
+        return Model(facts.get("max_input_tokens") or 200_000, None, output, thinking)
+
+    def _describe_listed(self) -> Model:
+        listing = () if self._window else self._look_up(f"{self.url}/models").get("data") or ()
+        entry: Json = next((entry for entry in listing if entry.get("id") == self.model_id), {})
+        sizes = [entry.get(name) for name in ("context_length", "context_window", "max_model_len")]
+        return next((Model(size) for size in sizes if size), Model())
+
+    def _describe_local(self) -> Model:
+        root = self.url.removesuffix("/v1")
+        if self.provider == "ollama":
+            facts = self._look_up(f"{root}/api/show", {"model": self.model_id})
+            sizes = [
+                size for name, size in facts.get("model_info", {}).items() if name.endswith(".context_length")
+            ]
+            # The whole trained length could need more memory than the model itself.
+            return Model(
+                min([*sizes, 32_768]), FREE, has_tools="tools" in facts.get("capabilities", ["tools"])
+            )
+        if self.provider == "llamacpp":
+            facts = self._look_up(f"{root}/props")
+            has_tools = facts.get("chat_template_caps", {}).get("supports_tools", True)
+            return Model(
+                facts.get("default_generation_settings", {}).get("n_ctx") or 8_192, FREE, has_tools=has_tools
+            )
+        models = self._look_up(f"{root}/api/v1/models").get("models", ())
+        loaded = [
+            one for model in models for one in model.get("loaded_instances", ()) if one["id"] == self.model_id
+        ]
+        return Model(loaded[0]["config"]["context_length"] if loaded else 4_096, FREE)
+
+    @property
+    def window(self) -> int:
+        return self._window or self.model.window
+
+    @property
+    def constrained(self) -> bool:
+        return self._constrained or not self.model.has_tools
+
+    def own_parts(self, message: Message) -> Any:
+        return message.get("opaque") if message.get("model") == self.name else None
+
+    def think(
+        self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
+    ) -> Message:
+        for attempt in itertools.count(1):
+            try:
+                return cancel.run(lambda: self._ask(system, messages, tools, emit, cancel))
+            except ProviderError as error:
+                if change := self._adapt_to(error):
+                    emit({"type": "notice", "text": change})
+                    continue
+                if error.kind != "retry" or attempt >= self.attempts or error.wait > self.longest_wait:
+                    raise
+                wait = error.wait or self.first_wait * 2 ** (attempt - 1)
+                emit(
+                    {"type": "retry", "text": f"{error}. Try {attempt + 1} of {self.attempts} in {wait:g} s."}
+                )
+                cancel.sleep(wait)
+        raise AssertionError("unreachable")
+
+    def _adapt_to(self, error: ProviderError) -> str:
+        """Give up a feature that the server turned down, and say so."""
+        if re.search(NO_TOOLS_WORDS, str(error)) and not self.constrained:
+            self._constrained, self._encoded = True, ([], b"")
+            return f"{self.name} has no tool calling, so its replies are constrained to JSON."
+        if "reasoning summaries" in str(error) and self.model.thinking == REASONING:
+            self.model = self.model._replace(thinking={"effort": REASONING["effort"]})
+            return "This account cannot see the model's reasoning, so it is not shown."
+        return ""
+
+    def _ask(
+        self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
+    ) -> Message:
+        import requests
+
+        constrained = self.constrained and bool(tools)
+        body = self._encode(system + constrained_prompt(tools) if constrained else system, messages, tools)
+        draft = Draft((lambda event: None) if constrained else emit)
+        try:
+            with self._post(body) as response, cancel.waking(lambda: hang_up(response)):
+                self.wire.read(self._events(response, cancel), draft)
+        except requests.RequestException as error:
+            cause = re.findall(r"\[Errno -?\d+\] ([\w ]+)|(timed out|certificate verify failed)", str(error))
+            reason = "".join(cause[-1]) if cause else "the connection broke"
+            raise ProviderError(f"No reply from {urlsplit(self.url).netloc}: {reason}", "retry") from error
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise ProviderError(f"The reply was not in the expected format ({error!r})", "retry") from error
+        if not draft.finished:
+            raise ProviderError("The reply broke off before its end", "retry")
+        message, usage = draft.message, draft.message["usage"]
+        usage["input"] = usage.get("input") or len(body) // 4  # Estimates, for a server that gives no counts.
+        usage.setdefault("output", len(to_json(message)) // 4)
+        usage.setdefault("cost", cost_of(usage, self.model.price))
+        if constrained:
+            read_constrained(message)
+        return {**message, "model": self.name}
+
+    def _encode(self, system: str, messages: list[Message], tools: list[Json]) -> bytes:
+        body = without_blanks({"model": self.model_id, "stream": True, **self.wire.body(self, system, tools)})
+        opening = b"".join(to_json(item) + b"," for item in body.pop(self.wire.history_field, ()))
+        # History only grows, so everything up to the last reply is encoded once and kept.
+        known, encoded = self._encoded
+        if messages[: len(known)] != known:
+            known, encoded = [], b""
+        replies = [at for at in range(len(known), len(messages)) if messages[at]["role"] == "assistant"]
+        if replies:
+            settled = messages[len(known) : replies[-1] + 1]
+            known, encoded = known + [dict(one) for one in settled], encoded + self._encode_items(settled)
+            self._encoded = known, encoded
+        latest = self._encode_items(messages[len(known) :])
+        field_name = to_json(self.wire.history_field)
+        return b"".join([to_json(body)[:-1], b",", field_name, b":[", opening, encoded, latest[:-1], b"]}"])
+
+    def _encode_items(self, messages: list[Message]) -> bytes:
+        runs = [list(run) for _, run in itertools.groupby(messages, key=lambda message: message["role"])]
+        runs = [constrained_run(run) for run in runs] if self.constrained else runs
+        return b"".join(to_json(item) + b"," for run in runs for item in self.wire.items(self, run))
+
+    def _post(self, body: bytes) -> requests.Response:
+        url, timeout = self.url + self.wire.path, (10, self.silence_limit)
+        # A redirect would carry the key to another address.
+        response = self._http.post(url, body, stream=True, timeout=timeout, allow_redirects=False)
+        if response.status_code == 200:
+            return response
+        try:
+            detail = response.json()
+        except ValueError:
+            detail = response.text or response.reason
+        raise provider_error(detail, response.status_code, response.headers)
+
+    def _events(self, response: requests.Response, cancel: Cancel) -> Iterator[Json]:
+        """The JSON objects of a stream in either framing, read to its end to keep the connection."""
+        # Without framing, any larger read would wait for the whole reply.
+        is_framed = {"transfer-encoding", "content-length"} & {name.lower() for name in response.headers}
+        unfinished, last_progress = b"", time.monotonic()
+        for chunk in itertools.chain(response.iter_content(None if is_framed else 1), [b"\n"]):
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            for line in lines:
+                cancel.check()
+                data = line.removeprefix(b"data:").strip()
+                event = (
+                    json.loads(data.decode("utf-8", "replace")) if data.startswith(b"{") else {"type": "ping"}
+                )
+                if event.get("error") or event.get("type") == "error":
+                    raise provider_error(event)
+                if event.get("type") not in ("ping", "keepalive"):
+                    yield event
+                    last_progress = time.monotonic()
+            if time.monotonic() - last_progress > self.silence_limit:
+                raise ProviderError(f"The server sent only pings for {self.silence_limit:g} s", "retry")
+
+
+def hang_up(response: requests.Response) -> None:
+    """Wake the thread that is reading this response, which also tells the server to stop."""
+    with suppress(AttributeError, ValueError, RuntimeError, OSError):  # Already closed, or an old urllib3.
+        response.raw.shutdown()
+
+
+# ======================================================================================================
+# Safety
+# ======================================================================================================
+
+CREDENTIAL_PATHS = (
+    ".ssh .aws .azure .gnupg .kube .docker .netrc .npmrc .pypirc .pgpass .git-credentials .password-store "
+    ".vault-token .claude .claude.json .codex .pi .mozilla .bash_history .zsh_history "
+    ".config/gh .config/gcloud .config/git/credentials .config/google-chrome .config/chromium "
+    ".cargo/credentials.toml .local/share/keyrings Library/Keychains"
+)
+
+
+def within(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def check_path(
+    project: Path, name: str, writing: bool, readable: Sequence[Path] = (), hidden: Sequence[Path] = ()
+) -> Path:
+    """Where a tool's path really leads, links followed, if the tool may go there."""
+    path = Path(os.path.realpath(project / os.path.expanduser(name)))
+    if not writing and within(path, readable):
+        return path
+    if not path.is_relative_to(project):
+        advice = "Use a path relative to the project"
+        if (guess := probable_path(project, name)) != name:
+            advice += f": you probably mean {guess}"
+        raise ToolError(f"{name} is outside the project. {advice}")
+    if within(path, hidden):
+        raise ToolError(f"{name} holds credentials or private settings. Ask the user for what you need.")
+    parts = [part.lower() for part in path.relative_to(project).parts]
+    if writing and ".git" in parts:
+        raise ToolError(f"{name} belongs to git. Use git commands instead.")
+    if writing and parts[:2] == [".nanocode", "sessions"]:
+        raise ToolError(f"{name} is in the session logs. Keep notes in .nanocode/memory.md instead.")
+    return path
+
+
+def probable_path(project: Path, name: str) -> str:
+    """The longest ending of a made-up path that fits the project."""
+    parts = [part for part in Path(name).parts if part not in (os.sep, "..", "~")]
+    endings = [Path(*parts[start:]) for start in range(len(parts))]
+    existing = [ending for ending in endings if os.path.lexists(project / ending)]
+    placeable = [ending for ending in endings if os.path.isdir(project / ending.parent)]
+    return next((ending.as_posix() for ending in existing + placeable), ".")
+
+
+# ---- Parsing a shell command ----
+
+# Inside a parsed word, an expansion stands between two of these, and a substitution's output is UNKNOWN.
+EXPANSION = "\0"
+UNKNOWN = "\1"
+
+
+@dataclass
+class Command:
+    """One simple command, with its quotes removed."""
+
+    words: list[str] = field(default_factory=list)
+    writes_to: list[str] = field(default_factory=list)
+    input_text: str = ""  # From a here-document or a here-string.
+    piped_from: Command | None = None
+    substitutions: list[Command] = field(default_factory=list)
+    in_background: bool = False
+    depth: int = 0  # Of subshells, whose `cd` does not last.
+
+
+class ShellParser:
+    """Finds every simple command in a script, at any depth. It never fails: bash judges the syntax."""
+
+    OPERATOR = r"&&|\|\||\|&|;;&?|[;|()\n]|&(?!>)"
+    REDIRECTION = r"\d*(<<<|<<-?|&>>?|>>|>\||[<>]&|<>|[<>](?!\())"
+    BLANK = r"([ \t\r]|\\\n)+|#[^\n]*"
+    PLAIN = r"[^ \t\r\n;&|()<>'\"\\$`]+"
+
+    def __init__(self, text: str) -> None:
+        self.text, self.at, self.depth = text, 0, 0
+        self.commands: list[Command] = []
+        self.functions: set[str] = set()
+        self._open_documents: list[tuple[Command, str, bool]] = []
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        match = re.compile(pattern, re.S).match(self.text, self.at)
+        self.at = match.end() if match else self.at
+        return match
+
+    def parse(self) -> list[Command]:
+        """Read up to the end of the text, or of the enclosing parentheses."""
+        first, command = len(self.commands), Command(depth=self.depth)
+        while self.at < len(self.text):
+            if self.take(self.BLANK):
+                continue
+            if command.words and self.take(r"\([ \t]*\)"):
+                self.functions.add(command.words.pop())
+            elif redirection := self.take(self.REDIRECTION):
+                self._redirect(command, redirection[1])
+            elif not (operator := self.take(self.OPERATOR)):
+                command.words.append(self._word(command))
+            elif operator[0] == "(":
+                is_array = bool(command.words) and command.words[-1].endswith("=")
+                inner = self._nested()
+                command.substitutions += inner
+                if is_array and inner:  # `names=(a b)` holds values, not a command.
+                    command.words[-1] += UNKNOWN
+                    inner[-1].words = []
+            elif operator[0] == ")" and self.depth:
+                break
+            else:
+                command = self._end(command, operator[0])
+        self._end(command, "")
+        return self.commands[first:]
+
+    def _nested(self) -> list[Command]:
+        self.depth += 1
+        commands = self.parse()
+        self.depth -= 1
+        return commands
+
+    def _end(self, command: Command, operator: str) -> Command:
+        if command.words[:1] == ["function"]:
+            self.functions.update(command.words[1:2])
+            del command.words[:2]
+        command.in_background = operator == "&"
+        is_empty = not (command.words or command.writes_to or command.substitutions)
+        if not is_empty:
+            self.commands.append(command)
+        if operator == "\n":
+            self._read_documents()
+        source = command if operator in ("|", "|&") else command.piped_from if is_empty else None
+        return Command(piped_from=source, depth=self.depth)
+
+    def _redirect(self, command: Command, operator: str) -> None:
+        self.take(self.BLANK)
+        start, target = self.at, self._word(command)
+        if operator == "<<<":
+            command.input_text = target
+        elif operator.startswith("<<"):
+            self._open_documents.append((command, target, self.text[start : self.at] == target))
+        elif ">" in operator:
+            command.writes_to.append(target)
+
+    def _read_documents(self) -> None:
+        documents, self._open_documents = self._open_documents, []
+        for command, delimiter, expands in documents:
+            body = self.take(rf"(?m)(.*?)(^\t*{re.escape(delimiter)}$|\Z)")
+            command.input_text = body[1] if body else ""
+            if expands:
+                inner = ShellParser(command.input_text)
+                inner.depth = self.depth
+                inner._quoted(command, closer="")
+                self.commands += inner.commands
+
+    def _word(self, command: Command) -> str:
+        word = f"{EXPANSION}HOME{EXPANSION}" if self.take(r"~[\w-]*(?=[/\s;&|)]|\Z)") else ""
+        while True:
+            if literal := self.take(self.PLAIN):
+                word += literal[0]
+            elif literal := self.take(r"'([^']*)'?|\\\n|\\(.?)"):
+                word += literal[1] or literal[2] or ""
+            elif literal := self.take(r"\$'((?:[^'\\]|\\.)*)'?"):
+                known = re.sub(r"\\(?![xuU0-7nrt\\'])", "", literal[1])
+                word += known.encode("utf-8", "replace").decode("unicode_escape", "replace")
+            elif self.take(r'\$?"'):
+                word += self._quoted(command, closer='"')
+            elif self.take(r"[<>]\("):
+                command.substitutions += self._nested()
+                word += UNKNOWN
+            elif self.text.startswith(("$", "`"), self.at):
+                word += self._expansion(command)
+            else:
+                return word
+
+    def _quoted(self, command: Command, closer: str) -> str:
+        text = ""
+        while self.at < len(self.text) and not (closer and self.take(re.escape(closer))):
+            if self.text.startswith(("$", "`"), self.at):
+                text += self._expansion(command)
+            elif literal := self.take(r'\\\n|\\([$`"\\])|([^$`"}\\]+|.)'):
+                text += literal[1] or literal[2] or ""
+        return text
+
+    def _expansion(self, command: Command) -> str:
+        if variable := self.take(r"\$(\w+)|\$\{(\w+)(:?\?[^}$`]*)?\}"):
+            return f"{EXPANSION}{variable[1] or variable[2]}{EXPANSION}"
+        if self.take(r"\$\{"):
+            default = re.fullmatch(r"(\w+):?[-=](.*)", self._quoted(command, closer="}"), re.S)
+            return (
+                f"{EXPANSION}{default[1]}={default[2].replace(EXPANSION, UNKNOWN)}{EXPANSION}"
+                if default
+                else UNKNOWN
+            )
+        if self.take(r"\$\(\([^()$`]*\)\)"):
+            return "0"
+        if self.take(r"\$\("):
+            inner = self._nested()
+        elif quoted := self.take(r"`((?:[^`\\]|\\.)*)`?"):
+            parser = ShellParser(re.sub(r"\\([`\\$])", r"\1", quoted[1]))
+            parser.depth = self.depth
+            inner = parser._nested()
+            self.commands += inner
+        else:
+            return UNKNOWN if self.take(r"\$[@*]") else "$" if self.take(r"\$") else ""
+        command.substitutions += inner
+        known = {"mktemp": "/tmp/temporary", "pwd": f"{EXPANSION}PWD{EXPANSION}"}
+        return known.get(inner[0].words[0], UNKNOWN) if len(inner) == 1 and inner[0].words else UNKNOWN
+
+
+# ---- Judging a shell command ----
+
+
+class Verdict(NamedTuple):
+    action: Literal["allow", "ask", "refuse"]
+    reason: str = ""
+
+
+KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "coproc"}
+SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "source", "."}
+INTERPRETERS = r"python[\d.]*|perl|ruby|node|php"
+# Programs that run another one, each with those of its options that take a value.
+WRAPPERS = {
+    "sudo": "-u -g -h -p -C -D -R -T -U --user --group",
+    "doas": "-u -C",
+    "env": "-u -C --unset --chdir",
+    "timeout": "-s -k --signal --kill-after",
+    "xargs": "-a -d -E -I -L -n -P -s --max-args --max-procs",
+    "nice": "-n --adjustment",
+    "ionice": "-c -n",
+    "stdbuf": "-i -o -e",
+    "time": "-f -o",
+    "watch": "-n",
+    "exec": "-a",
+    **dict.fromkeys(("command", "builtin", "nohup", "setsid", "busybox", "pkexec"), ""),
+}
+HARMLESS_DEVICES = r"/dev/(null|zero|full|u?random|tty|std(in|out|err)|(fd|pts|shm|tcp|udp)/.*)"
+DISK_TOOLS = r"mkfs(\..*)?|mke2fs|mkswap|newfs.*|wipefs|blkdiscard|shred|[sc]?fdisk|s?gdisk|parted|tee"
+
+
+def check_command(script: str, project: Path, environment: Mapping[str, str]) -> Verdict:
+    """The gravest verdict on anything in a script. It catches accidents; the sandbox is the wall."""
+    try:
+        verdicts = list(CommandJudge(project, environment).script(script))
+    except RecursionError:
+        return Verdict("refuse", "it is nested too deeply to check")
+    refusals = [verdict for verdict in verdicts if verdict.action == "refuse"]
+    stakes = "; ".join(dict.fromkeys(verdict.reason for verdict in verdicts))
+    return refusals[0] if refusals else Verdict("ask" if stakes else "allow", stakes)
+
+
+def has_flag(arguments: Sequence[str], letters: str, *names: str) -> bool:
+    """Whether an option is present: alone, in a cluster like -rf, or as an abbreviated long name."""
+    for word in itertools.takewhile(lambda word: word != "--", arguments):
+        if word.startswith("--"):
+            if any(name.startswith(word.partition("=")[0]) for name in names):
+                return True
+        elif word.startswith("-") and set(word[1:]) & set(letters):
+            return True
+    return False
+
+
+def skip_options(words: Sequence[str], with_value: str) -> list[str]:
+    rest = list(words)
+    while rest and rest[0].startswith("-"):
+        del rest[: 2 if rest[0] in with_value.split() else 1]
+    return rest
+
+
+def unwrap(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The wrappers in front of a command, and the command itself."""
+    wrappers, rest = [], list(words)
+    while rest:
+        name = os.path.basename(rest[0])
+        if rest[0] in KEYWORDS or re.match(r"\w+\+?=", rest[0]):
+            del rest[0]
+        elif name in WRAPPERS and not (name == "command" and rest[1:2] in (["-v"], ["-V"])):
+            wrappers.append(name)
+            rest = skip_options(rest[1:], WRAPPERS[name])[1 if name == "timeout" else 0 :]
+            if name in ("env", "watch") and rest and " " in rest[0] and "=" not in rest[0]:
+                rest = ["eval", *rest]  # `env -S` and `watch` split their argument into words.
+        else:
+            return wrappers, [name, *rest[1:]]
+    return wrappers, []
+
+
+def downloads(command: Command | None) -> bool:
+    """Whether a command's output may come from the network."""
+    if command is None:
+        return False
+    fetches = unwrap(command.words)[1][:1] in (["curl"], ["wget"], ["fetch"])
+    return fetches or any(downloads(source) for source in [command.piped_from, *command.substitutions])
+
+
+class CommandJudge:
+    """Follows a script's variables and `cd`, to know what each command in it would touch."""
+
+    def __init__(self, project: Path, environment: Mapping[str, str]) -> None:
+        self.project = project
+        self.home = Path(environment.get("HOME") or Path.home())
+        self.variables = {**environment, "HOME": str(self.home), "PWD": str(project)}
+
+    def script(self, text: str) -> Iterator[Verdict]:
+        parser = ShellParser(text)
+        outer_folders: list[str] = []
+        for command in parser.parse():
+            outer_folders += [self.variables["PWD"]] * (command.depth - len(outer_folders))
+            while len(outer_folders) > command.depth:
+                self.variables["PWD"] = outer_folders.pop()
+            name = unwrap(command.words)[1][:1]
+            source = unwrap(command.piped_from.words)[1][:1] if command.piped_from else []
+            if parser.functions.intersection(name) and name == source:
+                yield Verdict("refuse", "it is a fork bomb")
+            yield from self._devices(self._expand(command.writes_to))
+            words = self._expand(command.words)
+            self._remember(words)
+            yield from self._command(words, command)
+
+    def _expand(self, words: Sequence[str]) -> list[str]:
+        def value(match: re.Match[str]) -> str:
+            name, _, default = match[1].partition("=")
+            return self.variables.get(name) or (UNKNOWN if name.isdigit() else default)
+
+        expanded = []
+        for word in words:
+            text = re.sub(f"{EXPANSION}(.*?){EXPANSION}", value, word, flags=re.S).replace(EXPANSION, "")
+            if braces := re.fullmatch(r"([^{\s=]*)\{([^{}\s]*,[^{}\s]*)\}(\S*)", text):
+                expanded += [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+            else:  # A variable that stands alone may hold several words.
+                is_variable = word.startswith(EXPANSION) and word.endswith(EXPANSION)
+                expanded += text.split() if is_variable and not os.path.exists(text) else [text]
+        return expanded
+
+    def _remember(self, words: Sequence[str]) -> None:
+        words = list(itertools.dropwhile(lambda word: word in KEYWORDS, words)) or [""]
+        if words[0] in ("cd", "pushd"):
+            target = (skip_options(words[1:], "") or [UNKNOWN if "-" in words else str(self.home)])[0]
+            self.variables["PWD"] = os.path.normpath(os.path.join(self.variables["PWD"], target))
+        elif words[0] == "for" and len(words) > 3:  # Judge the loop by its riskiest value.
+            risky = [word for word in words[3:] if any(self._deletion(word))]
+            self.variables[words[1]] = (risky or words[3:])[0]
+        elif words[0] == "read":
+            self.variables.update(dict.fromkeys(words[1:], UNKNOWN))
+        elif words[0] in ("export", "local", "declare", "readonly") or all("=" in word for word in words):
+            self.variables.update(word.partition("=")[::2] for word in words if re.match(r"\w+=", word))
+
+    def _command(self, words: Sequence[str], command: Command) -> Iterator[Verdict]:
+        wrappers, (name, *arguments) = unwrap(words)[0], unwrap(words)[1] or [""]
+        operands = [word for word in arguments if not word.startswith("-")]
+        if {"sudo", "doas", "pkexec", "su"} & {*wrappers, name}:
+            yield Verdict("ask", "it runs with administrator rights")
+        if name in SHELLS or name in ("eval", "su", "trap") or re.fullmatch(INTERPRETERS, name):
+            yield from self._code(name, arguments, command)
+        elif UNKNOWN in name and downloads(command):
+            yield Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
+        elif name == "rm":
+            fed = self._expand(command.piped_from.words) if "xargs" in wrappers and command.piped_from else []
+            yield from self._rm(arguments, operands, fed)
+        elif name == "find":
+            yield from self._find(arguments, command)
+        elif name == "git":
+            yield from git_stakes(skip_options(arguments, "-C -c --git-dir --work-tree"), self._exists)
+        elif name in ("chmod", "chown", "chgrp") and has_flag(arguments, "R", "--recursive"):
+            if any(self._is_vital(self._locate(operand)) for operand in operands[1:]):
+                yield Verdict("refuse", "it changes the permissions of a whole system or home folder")
+        elif name == "dd":
+            yield from self._devices([word[3:] for word in arguments if word.startswith("of=")])
+        elif name in ("cp", "mv"):
+            yield from self._devices(operands[-1:])
+        elif re.fullmatch(DISK_TOOLS, name) and not has_flag(arguments, "l", "--list"):
+            yield from self._devices(operands)
+        else:
+            yield from system_stakes(name, arguments, command)
+
+    def _code(self, name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
+        """A program that runs code, given as an argument or on its input."""
+        is_shell = not re.fullmatch(INTERPRETERS, name)
+        program = (skip_options(arguments, "-o -O -euo -eo") or [""])[0]
+        reads_input = (
+            program in ("", "/dev/stdin") or "-" in arguments or (is_shell and has_flag(arguments, "s"))
+        )
+        fetched = any(downloads(source) for source in command.substitutions) and program.startswith(UNKNOWN)
+        if fetched or (reads_input and (downloads(command.piped_from) or downloads(command) and is_shell)):
+            yield Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
+        elif name in ("eval", "trap"):
+            yield from self.script(" ".join(arguments) if name == "eval" else program)
+        elif is_shell and has_flag(arguments, "c", "--command"):
+            yield from self.script(arguments[-1] if name == "su" else program)
+        elif is_shell and reads_input:
+            source = command.piped_from or Command()
+            echoed = skip_options(source.words[1:], "") if source.words[:1] in (["echo"], ["printf"]) else []
+            yield from self.script(
+                command.input_text or source.input_text or " ".join(echoed).replace("\\n", "\n")
+            )
+
+    def _rm(self, arguments: list[str], operands: list[str], fed_by: list[str]) -> Iterator[Verdict]:
+        if not has_flag(arguments, "rR", "--recursive"):
+            return
+        if fed_by[:1] == ["find"]:
+            yield from self._find([*fed_by[1:], "-delete"], Command())
+        elif fed_by:
+            operands = operands + (fed_by[1:] if fed_by[0] in ("echo", "printf") else [UNKNOWN])
+        for operand in operands:
+            yield from self._deletion(operand)
+
+    def _find(self, arguments: list[str], command: Command) -> Iterator[Verdict]:
+        arguments = list(itertools.dropwhile(lambda word: word in ("-H", "-L", "-P"), arguments))
+        roots = list(itertools.takewhile(lambda word: not word.startswith(("-", "(", "!")), arguments))
+        is_filtered = any(
+            re.fullmatch(r"-i?(name|path|regex)|-empty|-[amc](time|min)", word) for word in arguments
+        )
+        found = [f"{root}/match" if is_filtered else root for root in roots or ["."]]
+        if ".git" in arguments and not {"-prune", "-not", "!"} & set(arguments):
+            found.append(".git")
+        if "-delete" in arguments:
+            yield from self._rm(["-r"], found, [])
+        for at, word in enumerate(arguments):
+            if word in ("-exec", "-execdir", "-ok"):
+                inner = list(itertools.takewhile(lambda word: word not in (";", "+"), arguments[at + 1 :]))
+                inner += ["-r"] if unwrap(inner)[1][:1] == ["rm"] else []  # find does the recursing.
+                for path in found:
+                    yield from self._command([word.replace("{}", path) for word in inner], command)
+
+    def _locate(self, operand: str) -> Path:
+        """The folder or file meant; `folder/*` counts as the folder."""
+        path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)(\.?\*+/?)+$", r"\1.", operand))
+        folder, name = os.path.split(path)  # Without a last slash, a link is itself the target.
+        return Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
+
+    def _exists(self, operand: str) -> bool:
+        return os.path.lexists(self._locate(operand))
+
+    def _is_vital(self, path: Path) -> bool:
+        is_above = path in self.project.parents or self.home.resolve().is_relative_to(path)
+        return is_above or (len(path.parts) <= 2 and not path.is_relative_to(self.project))
+
+    def _deletion(self, operand: str) -> Iterator[Verdict]:
+        path = self._locate(operand)
+        temporary = [
+            Path(folder).resolve() for folder in ("/tmp", "/var/tmp", self.variables.get("TMPDIR", "/tmp"))
+        ]
+        is_scratch = within(path, temporary) and ".." not in operand and not path.is_relative_to(self.home)
+        if not operand:
+            return
+        if operand.startswith(UNKNOWN) or UNKNOWN in self.variables["PWD"]:
+            yield Verdict("ask", "it deletes a path that is only known when it runs")
+        elif self._is_vital(path) or not (path.is_relative_to(self.project) or is_scratch):
+            yield Verdict("refuse", f"it deletes {path}, which is not inside the project")
+        elif path == self.project:
+            yield Verdict("ask", "it deletes the whole project")
+        elif ".git" in path.parts or (path.name.startswith(".") and fnmatch.fnmatch(".git", path.name)):
+            yield Verdict("ask", "it deletes the repository's history")
+
+    def _devices(self, targets: Iterable[str]) -> Iterator[Verdict]:
+        for target in targets:
+            path = re.sub("^/+", "/", os.path.normpath(os.path.join(self.variables["PWD"], target)))
+            if path.startswith("/dev/") and not re.fullmatch(HARMLESS_DEVICES, path):
+                yield Verdict("refuse", f"it overwrites the device {path}")
+
+
+def git_stakes(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verdict]:
+    action, *arguments = words or [""]
+    forced = has_flag(arguments, "f", "--force", "--force-with-lease", "--discard-changes")
+    names_files = "--" in arguments or any(exists(word) for word in arguments if not word.startswith("-"))
+    unstages_only = has_flag(arguments, "S", "--staged") and not has_flag(arguments, "W", "--worktree")
+    if (
+        (action == "reset" and has_flag(arguments, "", "--hard"))
+        or (action == "checkout" and (forced or (names_files and not has_flag(arguments, "bB"))))
+        or (action == "restore" and not unstages_only)
+        or (action in ("switch", "rm") and forced)
+    ):
+        yield Verdict("ask", "it discards uncommitted changes")
+    elif action == "clean" and not has_flag(arguments, "n", "--dry-run"):
+        yield Verdict("ask", "it deletes untracked files")
+    elif action == "push":
+        overwrites = any(word.startswith(("+", ":")) for word in arguments)
+        if forced or overwrites or has_flag(arguments, "d", "--delete", "--mirror"):
+            yield Verdict("ask", "it overwrites or deletes history on the remote")
+    elif action == "stash" and arguments[:1] in (["drop"], ["clear"]):
+        yield Verdict("ask", "it deletes stashed work")
+    elif action == "branch" and (
+        has_flag(arguments, "D") or (forced and has_flag(arguments, "d", "--delete"))
+    ):
+        yield Verdict("ask", "it deletes a branch that may hold unmerged work")
+    elif action in ("filter-branch", "filter-repo") or words[:2] == ["reflog", "expire"]:
+        yield Verdict("ask", "it rewrites the repository's history")
+
+
+def system_stakes(name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
+    power = {"shutdown", "reboot", "halt", "poweroff"}
+    if (
+        name in power
+        or (name == "systemctl" and power & set(arguments))
+        or (name in ("init", "telinit") and {"0", "6"} & set(arguments))
+    ):
+        yield Verdict("refuse", "it shuts the machine down")
+    elif name == "diskutil" and any(re.match("erase|zero|partition", word) for word in arguments):
+        yield Verdict("refuse", "it erases a disk")
+    elif name == "kill" and "-1" in arguments[1:]:
+        yield Verdict("refuse", "it kills every process")
+    elif name in ("pkill", "killall") or (name == "kill" and looks_up_processes(command)):
+        yield Verdict("ask", "it kills processes by name, which may hit the user's own")
+
+
+def looks_up_processes(command: Command) -> bool:
+    sources = [*command.substitutions, *([command.piped_from] if command.piped_from else [])]
+    finders = (["pgrep"], ["pidof"], ["ps"], ["lsof"])
+    return any(unwrap(source.words)[1][:1] in finders or looks_up_processes(source) for source in sources)
+
+
+# ======================================================================================================
+# Processes
+# ======================================================================================================
+
+CACHE_PATHS = ".cache .npm .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches Library/Caches"
+DEVICES = "null zero full random urandom tty ptmx pts shm fd dtracehelper"
+
+
+class Policy(NamedTuple):
+    """What one sandboxed command may do. A folder is granted whole, except for its holes."""
+
+    writable: tuple[tuple[Path, tuple[Path, ...]], ...]
+    hidden: tuple[Path, ...] = ()
+    readable: tuple[Path, ...] = ()  # Exceptions within what is hidden.
+    sockets: tuple[Path, ...] = ()
+    network: bool = False
+
+
+class Sandbox(Protocol):
+    def describe(self, network: bool) -> str: ...
+
+    def start(self, policy: Policy, argv: list[str], **options: Any) -> subprocess.Popen[bytes]: ...
+
+    def denies_writing(self, path: Path) -> bool: ...
+
+
+def around(folder: Path, holes: Sequence[Path]) -> Iterator[Path]:
+    """Paths that together cover a folder except for its holes, since Landlock can only grant."""
+    holes = [hole for hole in holes if hole.is_relative_to(folder)]
+    if not holes:
+        yield folder
+    elif folder not in holes:
+        with suppress(OSError):
+            for child in folder.iterdir():
+                if not child.is_symlink():
+                    yield from around(child, holes)
+
+
+class Landlock:
+    """Linux's sandbox for unprivileged programs. The numbers are those of <linux/landlock.h>."""
+
+    CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+    WRITE_FILE, READ_FILE, REFER, TRUNCATE, RESOLVE_UNIX = 1 << 1, 1 << 2, 1 << 13, 1 << 14, 1 << 16
+    MAKE_DEVICES = 1 << 6 | 1 << 11
+    MAKE_AND_REMOVE = 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 9 | 1 << 10 | 1 << 12
+    TCP, UDP = 0b0011, 0b1100
+    SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
+
+    def __init__(self) -> None:
+        import ctypes
+
+        self._ctypes, self._libc = ctypes, ctypes.CDLL(None, use_errno=True)
+        self.version = self._call("syscall", self.CREATE_RULESET, 0, 0, 1)
+        self._lock = threading.Lock()
+        self._last: tuple[Policy, dict[str, int], IO[bytes]] | None = None
+
+    def _call(self, name: str, *arguments: int | bytes) -> int:
+        wide = [self._ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+        if (result := int(getattr(self._libc, name)(*wide))) < 0:
+            raise OSError(self._ctypes.get_errno(), f"Landlock: {os.strerror(self._ctypes.get_errno())}")
+        return result
+
+    def _since(self, version: int, rights: int) -> int:
+        return rights if self.version >= version else 0
+
+    def describe(self, network: bool) -> str:
+        limits = {
+            "files": 1,
+            "TCP": 0 if network else 4,
+            "UDP": 0 if network else 10,
+            "signals": 6,
+            "sockets": 9,
+        }
+        return f"Landlock ({', '.join(name for name, since in limits.items() if 0 < since <= self.version)})"
+
+    def _build(self, policy: Policy) -> IO[bytes]:
+        write = (
+            self.WRITE_FILE
+            | self.MAKE_AND_REMOVE
+            | self._since(2, self.REFER)
+            | self._since(3, self.TRUNCATE)
+        )
+        connect = self._since(9, self.RESOLVE_UNIX)
+        handled = struct.pack(
+            "QQQ",
+            write | connect | self.READ_FILE | self.MAKE_DEVICES,
+            0 if policy.network else self._since(4, self.TCP) | self._since(10, self.UDP),
+            self._since(6, self.SIGNALS_AND_ABSTRACT_SOCKETS),
+        )
+        ruleset = os.fdopen(self._call("syscall", self.CREATE_RULESET, handled, len(handled), 0), "rb", 0)
+        grants = [(path, self.READ_FILE) for path in (*around(Path("/"), policy.hidden), *policy.readable)]
+        grants += [(path, write) for folder, holes in policy.writable for path in around(folder, holes)]
+        for path, rights in grants + [(path, connect) for path in policy.sockets]:
+            with suppress(OSError), ExitStack() as stack:  # What cannot be opened stays denied.
+                descriptor = os.open(path, getattr(os, "O_PATH", 0))
+                stack.callback(os.close, descriptor)
+                if not path.is_dir():
+                    rights &= self.READ_FILE | self.WRITE_FILE | self.TRUNCATE
+                self._call(
+                    "syscall", self.ADD_RULE, ruleset.fileno(), 1, struct.pack("=Qi", rights, descriptor), 0
+                )
+        return ruleset
+
+    def _ruleset(self, policy: Policy) -> IO[bytes]:
+        """Reuse the last ruleset, unless a folder that is granted piece by piece has other pieces now."""
+        if self._last is None or self._last[0] != policy or change_times(self._last[1]) != self._last[1]:
+            holes = {*policy.hidden, *(hole for _, holes in policy.writable for hole in holes)}
+            times = change_times({str(parent) for hole in holes for parent in hole.parents})
+            if self._last:
+                self._last[2].close()
+            self._last = policy, times, self._build(policy)
+        return self._last[2]
+
+    def _confined(self, policy: Policy, work: Callable[[], T]) -> T:
+        # Landlock binds one thread and what it starts, so a short-lived thread does the starting.
+        def restrict_and_work() -> T:
+            self._call("prctl", 38, 1, 0, 0, 0)  # PR_SET_NO_NEW_PRIVS
+            self._call("syscall", self.RESTRICT_SELF, ruleset.fileno(), 0)
+            return work()
+
+        with self._lock:
+            ruleset = self._ruleset(policy)
+            return Task(restrict_and_work).result()
+
+    def start(self, policy: Policy, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        return self._confined(policy, lambda: subprocess.Popen(argv, **options))
+
+    def denies_writing(self, path: Path) -> bool:
+        def is_denied() -> bool:
+            with suppress(PermissionError):
+                os.close(os.open(path, os.O_WRONLY))
+                return False
+            return True
+
+        return self._confined(Policy(writable=()), is_denied)
+
+
+def change_times(paths: Iterable[str]) -> dict[str, int]:
+    return {path: os.stat(path).st_ctime_ns if os.access(path, os.F_OK) else 0 for path in paths}
+
+
+class Seatbelt:
+    """macOS's sandbox, through `sandbox-exec`. In its profiles the last matching rule wins."""
+
+    def describe(self, network: bool) -> str:
+        return f"sandbox-exec (files, {'' if network else 'network, '}signals)"
+
+    def profile(self, policy: Policy) -> str:
+        def under(path: Path) -> str:
+            return f"(subpath {json.dumps(str(path), ensure_ascii=False)})"
+
+        rules = ["(version 1)", "(allow default)", "(deny file-write*)", "(deny appleevent-send lsopen)"]
+        for folder, holes in policy.writable:
+            exceptions = "".join(
+                f" (require-not {under(hole)})" for hole in holes if hole.is_relative_to(folder)
+            )
+            rules.append(f"(allow file-write* (require-all {under(folder)}{exceptions}))")
+        rules.append('(allow file-write* (regex #"^/dev/ttys[0-9]+$"))')
+        rules += [f"(deny file-read* {under(path)})" for path in policy.hidden]
+        rules += [f"(allow file-read* {under(path)})" for path in policy.readable]
+        rules += ["(deny signal)", "(allow signal (target same-sandbox))"]
+        if not policy.network:
+            rules += ["(deny network*)", *(f"(allow network* {under(path)})" for path in policy.sockets)]
+        return "\n".join(rules)
+
+    def start(self, policy: Policy, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(["/usr/bin/sandbox-exec", "-p", self.profile(policy), *argv], **options)
+
+    def denies_writing(self, path: Path) -> bool:
+        # Status 7 shows that the shell did run, so a profile that fails to load does not count.
+        argv = ["/bin/sh", "-c", 'echo x > "$0" || exit 7', str(path)]
+        return self.start(Policy(writable=()), argv, stderr=subprocess.DEVNULL).wait() == 7
+
+
+def find_sandbox() -> Sandbox | None:
+    """This machine's sandbox, once it has been seen to deny a write."""
+    if sys.platform != "win32":
+        with suppress(OSError), tempfile.NamedTemporaryFile() as target:
+            sandbox: Sandbox = Seatbelt() if sys.platform == "darwin" else Landlock()
+            if sandbox.denies_writing(Path(target.name)):
+                return sandbox
+    return None
+
+
+def clean_output(data: bytes) -> str:
+    """Text as a terminal would leave it: no colour codes, and only the last state of a progress bar."""
+    text = data.decode("utf-8", "replace")
+    text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B", "", text)
+    if "\r" in text:
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", text)
+
+
+class Output:
+    """A command's output in bounded memory. If there is much, a bounded file keeps more of it."""
+
+    FILE_LIMIT = 16 << 20
+
+    def __init__(self, limit: int, path: Path) -> None:
+        self.limit, self.path, self.size = limit, path, 0
+        self.head, self.tail = bytearray(), bytearray()
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def pump(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while chunk := os.read(pipe.fileno(), 1 << 18):
+                if self.size + len(chunk) > self.limit:
+                    self.keep_in_file()
+                with self._lock:
+                    self._add(chunk)
+        with self._lock:
+            if self._file:
+                self._file.close()
+
+    def _add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        room = self.limit // 2 - len(self.head)
+        self.head += chunk[:room]
+        self.tail += chunk[room:]
+        del self.tail[: -(self.limit - self.limit // 2)]
+        if self._file:
+            with suppress(OSError):  # A full disk must not block the command.
+                if self._file.tell() > self.FILE_LIMIT:
+                    self._file.seek(self._file.truncate(self.FILE_LIMIT // 2))
+                    self._file.write(b"\n[output left out]\n")
+                self._file.write(chunk)
+
+    def keep_in_file(self) -> None:
+        with self._lock, suppress(OSError):
+            if not self._file:
+                self._file = self.path.open("xb", buffering=0)
+                self._file.write(self.head + self.tail)
+
+    def latest(self) -> str:
+        with self._lock:
+            return clean_output(bytes(self.head[-2000:] + self.tail[-2000:])[-2000:])
+
+    def text(self) -> str:
+        with self._lock:
+            head, tail = bytes(self.head), bytes(self.tail)
+            if self.size <= self.limit:
+                return clean_output(head + tail)
+            # Cut between words, so that no secret is left half shown and so unmasked.
+            head, tail = head[:-200] + head[-200:].rsplit(None, 1)[0], re.sub(rb"\A\S{0,200}\s", b"", tail)
+            gap = f"[{self.size - len(head) - len(tail):,} bytes left out; read or grep {self.path}]"
+            return f"{clean_output(head)}\n{gap}\n{clean_output(tail)}"
+
+
+def watch_for_exit(script: str, *arguments: str) -> subprocess.Popen[bytes]:
+    """Run a shell script when this process ends, even by kill -9. `$last` is the last line sent to it."""
+    argv = ["bash", "-c", f"while read -r line; do last=$line; done; {script}", "nanocode-watch", *arguments]
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        argv,
+        0,
+        stdin=subprocess.PIPE,
+        stdout=quiet,
+        stderr=quiet,
+        env=minimal_environment(),
+        start_new_session=True,
+    )
+
+
+def minimal_environment() -> dict[str, str]:
+    return {
+        name: os.environ[name] for name in ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH") if name in os.environ
+    }
+
+
+def signal_group(group: int, number: int) -> bool:
+    """Signal a process group, and say whether there was one."""
+    with suppress(OSError):
+        if sys.platform != "win32":
+            os.killpg(group, number)
+            return True
+        if number:
+            subprocess.run(["taskkill", "/f", "/t", "/pid", str(group)], capture_output=True)
+    return False
+
+
+def kill_marked(mark: str) -> None:
+    """Kill the children that left their process group. Only Linux shows their environment."""
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"NANOCODE_JOB={mark}".encode() in (path / "environ").read_bytes():
+                os.kill(int(path.name), 9)
+
+
+@dataclass
+class Shell:
+    """Starts a project's child processes, in the sandbox if there is one, and ends them with the agent."""
+
+    project: Path
+    sandbox: Sandbox | None = None
+    network: bool = False
+    also_writable: Sequence[Path] = ()
+    hidden: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
+
+    def __post_init__(self) -> None:
+        self._jobs: dict[subprocess.Popen[bytes], str] = {}
+        self._output_files: deque[Path] = deque()
+        self._policies: dict[tuple[bool, bool], Policy] = {}
+        self._watcher: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
+
+    @functools.cached_property
+    def scratch(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="nanocode-")).resolve()
+
+    @functools.cached_property
+    def environment(self) -> dict[str, str]:
+        """The user's environment without keys, set so that nothing waits for a person."""
+        environment = {name: value for name, value in os.environ.items() if not is_secret_variable(name)}
+        environment |= dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat")
+        environment |= dict.fromkeys(("EDITOR", "VISUAL", "GIT_ASKPASS", "SSH_ASKPASS"), "false")
+        environment |= dict.fromkeys(("GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true")
+        environment |= {"GIT_TERMINAL_PROMPT": "0", "DEBIAN_FRONTEND": "noninteractive", "TERM": "dumb"}
+        return environment | {"NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "TMPDIR": str(self.scratch)}
+
+    def policy(self, read_only: bool, network: bool) -> Policy:
+        if (read_only, network) not in self._policies:
+            home = Path.home().resolve()
+            holes = (*self.hidden, *([self.project] if read_only else []))
+            temporary = [Path(name) for name in ("/tmp", "/var/tmp", tempfile.gettempdir())]
+            caches = [
+                home / name for name in (*CACHE_PATHS.split(), os.environ.get("XDG_CACHE_HOME", ".cache"))
+            ]
+            granted = [self.scratch, *caches, *([] if read_only else [self.project, *self.also_writable])]
+            writable = [(folder.resolve(), (*holes, home)) for folder in temporary]
+            writable += [(folder.resolve(), holes) for folder in granted]
+            writable += [
+                (Path("/dev", name), ())
+                for name in DEVICES.split()
+                if name != "fd" or sys.platform != "linux"
+            ]
+            sockets = (self.scratch, self.project)
+            policy = Policy(tuple(writable), tuple(self.hidden), tuple(self.readable), sockets, network)
+            self._policies[read_only, network] = policy
+        return self._policies[read_only, network]
+
+    def start(self, argv: list[str], access: str, read_only: bool, **options: Any) -> subprocess.Popen[bytes]:
+        with self._lock:
+            self.scratch.mkdir(mode=0o700, exist_ok=True)
+            mark = f"{self.scratch.name}-{new_id()}"
+            environment = {**self.environment, **options.pop("env", {}), "NANOCODE_JOB": mark}
+            # In a session of its own it has no terminal to ask on, and can be killed as a group.
+            options.update(cwd=self.project, env=environment, start_new_session=True)
+            if self.sandbox and access != "full":
+                policy = self.policy(read_only, self.network or access == "network")
+                process = self.sandbox.start(policy, argv, **options)
+            else:
+                process = subprocess.Popen(argv, **options)
+            self._jobs[process] = mark
+            self._tell_watcher()
+            return process
+
+    def _tell_watcher(self) -> None:
+        if not self._watcher:
+            self._watcher = watch_for_exit('for group in $last; do kill -9 -- "-$group"; done')
+        self._jobs = {
+            job: mark for job, mark in self._jobs.items() if job.poll() is None or signal_group(job.pid, 0)
+        }
+        with suppress(OSError):
+            assert self._watcher.stdin
+            self._watcher.stdin.write(" ".join(str(job.pid) for job in self._jobs).encode() + b"\n")
+
+    def kill(self, process: subprocess.Popen[bytes]) -> None:
+        if mark := self._jobs.get(process):
+            signal_group(process.pid, 9)
+            kill_marked(mark)
+        process.wait()
+
+    def has_background_jobs(self) -> bool:
+        return any(job.returncode is not None and signal_group(job.pid, 0) for job in list(self._jobs))
+
+    def only_kills_own_jobs(self, command: str) -> bool:
+        """Each command has a sandbox of its own, from which an earlier one's job cannot be signalled."""
+        if sys.platform != "win32" and (
+            match := re.fullmatch(r"kill( -\w+)?( --)?(( -?\d+)+)", command.strip())
+        ):
+            with suppress(OSError, OverflowError):
+                groups = {-pid if pid < 0 else os.getpgid(pid) for pid in map(int, match[3].split())}
+                is_signal = not match[1] or bool(re.fullmatch(r" -(\d\d?|[A-Z]+\d?)", match[1]))
+                return is_signal and groups <= {job.pid for job in list(self._jobs)}
+        return False
+
+    def run(
+        self,
+        command: str,
+        timeout: float,
+        access: str,
+        read_only: bool,
+        limit: int,
+        cancel: Cancel,
+        show: Emit,
+    ) -> tuple[str, int]:
+        """Run a command until its shell exits. Returns what it printed, and its exit status."""
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        process = self.start(["bash", "-c", command], access, read_only, bufsize=0, **streams)
+        output = Output(limit, self.scratch / f"output-{new_id()}.txt")
+        assert process.stdout
+        pump, exit_ = Task(functools.partial(output.pump, process.stdout)), Task(process.wait)
+        deadline, shown, remarks = time.monotonic() + timeout, 0, []
+        try:
+            with cancel.waking(exit_.finished.set):
+                while not exit_.finished.wait(0.1) and time.monotonic() < deadline:
+                    if shown != (shown := output.size):
+                        show({"type": "tool_output", "text": output.latest()})
+            cancel.check()
+            if process.returncode is None:
+                remarks = [
+                    f"[Killed at the {timeout:g} s timeout. Raise `timeout`, or run it in the background.]"
+                ]
+        except Cancelled:
+            remarks = ["[Stopped by the user.]"]
+        finally:
+            if process.returncode is None:
+                self.kill(process)
+        has_job = not remarks and signal_group(process.pid, 0)
+        if not pump.finished.wait(0.1 if has_job else 0.5):
+            output.keep_in_file()
+            remarks.append(f"[Further output goes to {output.path}]")
+        if has_job and signal_group(process.pid, 0):
+            remarks.append(f"[A background job lives on. Stop it with just: kill -- -{process.pid}]")
+        self._forget_old_output(output.path)
+        return "\n".join(filter(None, [output.text().rstrip("\n"), *remarks])), process.returncode
+
+    def _forget_old_output(self, newest: Path) -> None:
+        with self._lock:
+            self._tell_watcher()
+            if newest.exists():
+                self._output_files.append(newest)
+            if len(self._output_files) > 30:
+                self._output_files.popleft().unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._watcher:
+            self._tell_watcher()
+            self._watcher.communicate()  # At the end of its input it kills every group.
+            kill_marked(self.scratch.name)
+            for job in self._jobs:
+                job.kill()
+                job.wait()
+            self._watcher = None
+        if "scratch" in vars(self):
+            shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+# ======================================================================================================
+# Files
+# ======================================================================================================
+
+ALWAYS_IGNORED = {".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv"}
+
+
+def glob_to_regex(glob: str) -> str:
+    """A pattern as .gitignore reads it: `*` stops at a slash and `**` does not."""
+    wildcards = {"**/": "(?:.*/)?", "/**": "/.+", "*": "[^/]*", "?": "[^/]"}
+    regex = ""
+    for token in re.findall(r"(?<![^/])\*\*/|/\*\*$|\[[!^]?[^\]\\\[]+\]|\\.|\*+|.", glob):
+        if len(token) > 2 and token.startswith("["):
+            regex += fnmatch.translate(token.replace("[^", "[!"))[:-2]  # Without its end anchor.
+        else:
+            regex += wildcards.get(token) or ("[^/]*" if token[0] == "*" else re.escape(token[-1]))
+    return regex
+
+
+class IgnoreFile:
+    """One .gitignore. All its rules are tried in two matches: one on the name and one on the path."""
+
+    def __init__(self, folder: Path, path: Path) -> None:
+        self.prefix_length = len(str(folder).rstrip(os.sep)) + 1
+        self.includes: set[str] = set()
+        by_name, by_path = ["(?!)"], ["(?!)"]
+        for number, line in enumerate(read_text(path).split("\n")):
+            rule = re.sub(r"(?<!\\) +$", "", line)
+            if rule.startswith("!"):
+                self.includes.add(f"rule{number:07}")
+            if (glob := rule.removeprefix("!").rstrip("/")) and not rule.startswith("#"):
+                regex = glob_to_regex(glob.lstrip("/")) + ("/" if rule.endswith("/") else "/?")
+                (by_path if "/" in glob else by_name).append(f"(?P<rule{number:07}>{regex})")
+        self.by_name, self.by_path = (re.compile("|".join(rules[::-1])) for rules in (by_name, by_path))
+
+    def verdict(self, entry: os.DirEntry[str], is_folder: bool) -> bool | None:
+        slash = "/" if is_folder else ""
+        path = entry.path[self.prefix_length :].replace(os.sep, "/")
+        matches = (self.by_name.fullmatch(entry.name + slash), self.by_path.fullmatch(path + slash))
+        rules = [match.lastgroup for match in matches if match and match.lastgroup]
+        return max(rules) not in self.includes if rules else None
+
+
+def ignore_files_in(folder: Path) -> list[IgnoreFile]:
+    paths = (folder / ".gitignore", folder / ".git/info/exclude")
+    return [IgnoreFile(folder, path) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
+
+
+def folders_from_root(project: Path) -> list[Path]:
+    """The repository's root and each folder down to the project; just the project outside a repository."""
+    chain = [project, *project.parents]
+    top = next((at for at, folder in enumerate(chain) if os.path.lexists(folder / ".git")), 0)
+    return chain[top::-1]
+
+
+def walk(
+    project: Path, start: Path, hidden: Iterable[Path], judge_files: bool = True
+) -> Iterator[tuple[os.DirEntry[str], bool]]:
+    """All under `start`, each with whether it is ignored. Ignored folders and links are not entered."""
+    private = {str(path) for path in (*hidden, project / ".nanocode/sessions")}
+    top = folders_from_root(project)[0]
+    above = [
+        rules for folder in start.parents if folder.is_relative_to(top) for rules in ignore_files_in(folder)
+    ]
+    pending = [(str(start), above)]
+    while pending:
+        folder, rule_files = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing if entry.path not in private}
+        except OSError:
+            continue
+        if ".gitignore" in entries or ".git" in entries:
+            rule_files = ignore_files_in(Path(folder)) + rule_files
+        for name, entry in entries.items():
+            is_folder, ignored = entry.is_dir(follow_symlinks=False), name in ALWAYS_IGNORED
+            if rule_files and not ignored and (is_folder or judge_files):
+                verdicts = (rules.verdict(entry, is_folder) for rules in rule_files)
+                ignored = next((verdict for verdict in verdicts if verdict is not None), False)
+            yield entry, ignored or (is_folder and not os.access(entry.path, os.R_OK))
+            if is_folder and not ignored:
+                pending.append((entry.path, rule_files))
+
+
+def list_folder(project: Path, folder: Path, hidden: Iterable[Path] = ()) -> list[str]:
+    """A folder's own entries that are not ignored; folders end in a slash."""
+    entries = itertools.takewhile(
+        lambda item: Path(item[0].path).parent == folder, walk(project, folder, hidden)
+    )
+    return sorted(entry.name + "/" * entry.is_dir() for entry, ignored in entries if not ignored)
+
+
+def replace_file(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Write a file so that a failure leaves the old one, and its owner, mode and links stay."""
+    old = path.stat() if path.exists() else None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".nanocode-{new_id()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if old and sys.platform != "win32":
+                with suppress(PermissionError):
+                    os.chown(temporary, old.st_uid, old.st_gid)
+            if old or mode is not None:
+                temporary.chmod(stat.S_IMODE(old.st_mode if old and mode is None else mode or 0))
+            file.write(data)
+        if old and old.st_nlink > 1:
+            overwrite_in_place(path, data)
+            shutil.copymode(temporary, path)
+        else:
+            temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def overwrite_in_place(path: Path, data: bytes) -> None:
+    """For a file with hard links, which a rename would part it from."""
+    before = path.read_bytes()
+    try:
+        path.write_bytes(data)
+    except BaseException:
+        path.write_bytes(before)
+        raise
+
+
+def unified_diff(name: str, old: bytes | None, new: bytes | None) -> str:
+    if any(b"\0" in data for data in (old, new) if data):
+        return f"Binary file {name} differs\n"
+    sides = [re.findall(r".*\n|.+", (data or b"").decode("utf-8", "replace")) for data in (old, new)]
+    labels = ("/dev/null" if old is None else f"a/{name}", "/dev/null" if new is None else f"b/{name}")
+    # difflib is slow on long files, so it is shown only the part that differs, with some context.
+    start = max(len(os.path.commonprefix(sides)) - 3, 0)
+    end = max(len(os.path.commonprefix([side[start + 3 :][::-1] for side in sides])) - 3, 0)
+    before, after = (side[start : len(side) - end] for side in sides)
+    lines = []
+    for line in difflib.unified_diff(before, after, *labels):
+        if line.startswith("@@"):
+            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
+        lines.append(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n")
+    return "".join(lines)
+
+
+# ======================================================================================================
+# Tools
+# ======================================================================================================
+
+TEXT_LIMIT = 20 << 20  # Bytes in a file that write and edit will take on.
+IMAGE_LIMIT = 3_700_000  # Just under 5 MB in base64, the smallest limit among providers.
+IMAGE_TYPES = {
+    "png": rb"\x89PNG",
+    "jpeg": rb"\xff\xd8\xff",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"(?s)RIFF....WEBP",
+}
+BOM = "\ufeff"
+
+
+@dataclass
+class Context:
+    """What a tool may use. It is every tool's first argument."""
+
+    agent: Agent
+    call_id: str
+    cancel: Cancel
+    limit: int  # Characters that a result should stay within.
+    shell: Shell
+    secrets: Secrets
+    seen: dict[Path, tuple[str, float]]  # For each file read: its version, and how many lines were shown.
+    read_only: bool
+    emit: Emit
+
+    @property
+    def project(self) -> Path:
+        return self.shell.project
+
+    def path(self, name: str, writing: bool = False) -> Path:
+        """Resolve a path from the model, or refuse it."""
+        scratch = [self.shell.scratch] if "scratch" in vars(self.shell) else []
+        return check_path(self.project, name, writing, [*self.shell.readable, *scratch], self.shell.hidden)
+
+    def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        """Start a process as bash would: in the sandbox, without keys, ending with the agent."""
+        return self.shell.start(argv, "sandbox", self.read_only, **options)
+
+    def kill(self, process: subprocess.Popen[bytes]) -> None:
+        """End a process that `start` made, with all its children."""
+        self.shell.kill(process)
+
+    def progress(self, text: str) -> None:
+        """Show the latest output of a tool that is still running."""
+        self.emit({"type": "tool_output", "text": text})
+
+    def call(self, name: str, /, **arguments: Any) -> str:
+        """Run another tool through the gate. Raises ToolError if it fails or is refused."""
+        return self.agent._nested_call(self, name, arguments)
+
+    def confirm(self, title: str, detail: str, scope: str) -> None:
+        """Ask the user, and raise ToolError on a no. An "always" covers later questions of this scope."""
+        self.agent._confirm(self, title, detail, scope)
+
+
+Tool = Callable[..., "str | Result"]
+
+
+def version_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return digest(file.read(TEXT_LIMIT + 1))
+
+
+def require_file(ctx: Context, path: Path, name: str, advice: str = "") -> None:
+    if not path.exists():
+        files = [entry.path for entry, ignored in itertools.islice(walk(ctx.project, ctx.project, ()), 5000)]
+        names = [Path(os.path.relpath(file, ctx.project)).as_posix() for file in files]
+        similar = [one for one in names if Path(one).name == path.name] or difflib.get_close_matches(
+            name, names
+        )
+        hint = (
+            f"Did you mean {' or '.join(similar[:3])}?"
+            if similar
+            else "Read its folder to see what is there."
+        )
+        raise ToolError(f"{name} does not exist. {hint}{advice}")
+    if not path.is_file():
+        raise ToolError(f"{name} is not a regular file. Name a file instead.")
+
+
+def read(ctx: Context, path: str, offset: int = 1, limit: int = 2000) -> str | Result:
+    """Read a text file (`limit` lines from line `offset`), list a folder, or view an image."""
+    target = ctx.path(path)
+    if target.is_dir():
+        names = sorted(child.name + "/" * child.is_dir() for child in target.iterdir())
+        return "\n".join(names) or "[empty folder]"
+    require_file(ctx, target, path)
+    ctx.secrets.learn_files([target])
+    with target.open("rb") as file:
+        start = file.read(8192)
+    if image := next((kind for kind, magic in IMAGE_TYPES.items() if re.match(magic, start)), None):
+        if target.stat().st_size > IMAGE_LIMIT:
+            raise ToolError(f"{path} is over {IMAGE_LIMIT:,} bytes. Make a smaller copy and read that.")
+        data = b64encode(target.read_bytes()).decode()
+        return Result(f"[image {path}]", [{"type": f"image/{image}", "data": data}])
+    if b"\0" in start:
+        size = target.stat().st_size
+        raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
+    return read_lines(ctx, target, max(offset, 1), limit if limit > 0 else 2000)
+
+
+def read_lines(ctx: Context, path: Path, first: int, count: int) -> str:
+    version, size, room, remark = version_of(path), path.stat().st_size, ctx.limit - 200, ""
+    lines: list[str] = []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
+        number, at_line_start = 0, True
+        while piece := file.readline(ctx.limit):  # In pieces, as one line may be larger than memory.
+            ctx.cancel.check()
+            number, at_line_start = number + at_line_start, piece.endswith("\n")
+            if number < first:
+                continue
+            if len(piece) > room and not lines:
+                cut = f"[Line {number} is cut here; grep shows parts of it. Go on with offset={number + 1}.]"
+                return f"{ctx.secrets.mask(piece)[:room]}\n{cut}"
+            if len(piece) > room or len(lines) == count:
+                remark = f"[Lines {first}-{number - 1} of a {size:,}-byte file. Go on with offset={number}.]"
+                break
+            lines.append(piece)
+            room -= len(piece)
+    if number and not lines:
+        raise ToolError(f"The file has only {number} lines. Use a smaller offset.")
+    known_version, known_lines = ctx.seen.get(path, ("", 0))
+    known_lines = known_lines if known_version == version else 0
+    reached = number - 1 if remark else float("inf")
+    ctx.seen[path] = version, max(known_lines, reached) if first <= known_lines + 1 else known_lines
+    return "".join(lines).replace("\r\n", "\n") + remark or "[empty file]"
+
+
+class Change(NamedTuple):
+    """A file's planned content. Planning apart from writing lets a question show the diff."""
+
+    path: Path
+    old: bytes | None
+    new: bytes
+    summary: str
+
+
+def load_for_change(path: Path, name: str) -> bytes:
+    if not path.is_file():
+        raise ToolError(f"{name} is not a regular file. Name a file instead.")
+    if path.stat().st_size > TEXT_LIMIT:
+        raise ToolError(f"{name} is over {TEXT_LIMIT >> 20} MB. Change it with bash.")
+    if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise ToolError(f"{name} is read-only. Ask the user before you change that.")
+    return path.read_bytes()
+
+
+def plan_write(ctx: Context, path: str, content: str) -> Change:
+    target = ctx.path(path, writing=True)
+    if not os.path.lexists(target):
+        return Change(target, None, content.encode(), f"Created {path}.")
+    old = load_for_change(target, path)
+    version, lines_seen = ctx.seen.get(target, ("", 0))
+    if old and (version != digest(old) or lines_seen != float("inf")):
+        why = "read only part of it" if version == digest(old) else "not read it"
+        why = "not read it since it changed" if version and version != digest(old) else why
+        raise ToolError(f"{path} exists and you have {why}. Read it first, or use edit.")
+    if "\ufffd" in content and "\ufffd".encode() not in old and "\ufffd" in old.decode("utf-8", "replace"):
+        raise ToolError(f"{path} has bytes that are not UTF-8, which this would destroy. Use edit.")
+    if old.count(b"\r\n") * 2 > old.count(b"\n"):
+        content = re.sub(r"\r?\n", "\r\n", content)
+    if old.startswith(codecs.BOM_UTF8):
+        content = BOM + content.removeprefix(BOM)
+    return Change(target, old, content.encode(), f"Wrote {path}.")
+
+
+def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> Change:
+    target = ctx.path(path, writing=True)
+    require_file(ctx, target, path, " To create it, use write.")
+    old = load_for_change(target, path)
+    if b"\0" in old[:8192]:
+        raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
+    # surrogateescape carries bytes that are not UTF-8 through unchanged.
+    text = old.decode("utf-8", "surrogateescape")
+    body = text.removeprefix(BOM)
+    edited, places = replace_text(body, old_text, new_text, replace_all)
+    new = (text[: len(text) - len(body)] + edited).encode("utf-8", "surrogateescape")
+    where = f"line {places[0]}" if len(places) == 1 else f"{len(places)} places"
+    return Change(target, old, new, f"Edited {path} at {where}.")
+
+
+def replace_text(text: str, old: str, new: str, everywhere: bool = False) -> tuple[str, list[int]]:
+    """The edited text, and the line number of each change."""
+    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    if not old:
+        raise ToolError(
+            "old_text is empty. To add text, give a line beside it and repeat that line in new_text."
+        )
+    if old == new:
+        raise ToolError("old_text and new_text are the same. Put the changed text in new_text.")
+    pattern = r"(?:\r\n|(?<!\r)\n)".join(re.escape(line) for line in old.split("\n"))
+    # Overlapping matches are ambiguous too, and only a lookahead finds those.
+    matches = re.finditer(f"({pattern})" if everywhere else f"(?=({pattern}))", text)
+    edits = [(*match.span(1), new) for match in matches] or loose_edits(text, old, new)
+    if not edits:
+        raise ToolError(
+            f"old_text is not in the file. Copy it exactly from here:\n{nearest_lines(text, old)}"
+        )
+    starts = [0, *(start for start, _, _ in edits)]
+    places = [
+        *itertools.accumulate((text.count("\n", *span) for span in itertools.pairwise(starts)), initial=1)
+    ][1:]
+    if len(edits) > 1 and not everywhere:
+        lines = text.split("\n")
+        listing = "\n".join(f"line {number}: {one_line(lines[number - 1], 120)}" for number in places[:10])
+        raise ToolError(
+            f"old_text is there {len(edits)} times. Add lines around it, or set replace_all.\n{listing}"
+        )
+    pieces, done = [], 0
+    for start, end, replacement in edits:
+        if start >= done:
+            pieces += [text[done:start], with_line_ends(replacement, text, start, end)]
+            done = end
+    return "".join(pieces) + text[done:], places
+
+
+def with_line_ends(new: str, text: str, start: int, end: int) -> str:
+    """Give new lines the endings of those they replace, or else of the line they are in."""
+    if "\n" not in new:
+        return new
+    newline = found if (found := text.find("\n", start)) >= 0 else text.rfind("\n")
+    endings = re.findall(r"\r?\n", text[start:end]) or ["\r\n" if text[:newline].endswith("\r") else "\n"]
+    supply = itertools.chain(endings, itertools.repeat(endings[-1]))
+    return re.sub("\n", lambda _: next(supply), new)
+
+
+def loose_edits(text: str, old: str, new: str) -> list[tuple[int, int, str]]:
+    """Whole lines that match but for their indentation, trailing spaces and undecodable bytes."""
+    if not old.strip():
+        return []
+    lead, trail = len(old) - len(old.lstrip("\n")), len(old) - len(old.rstrip("\n"))
+    wanted = old.strip("\n").split("\n")
+    lines = text.split("\n")
+    keys, wanted_keys = [loose_key(line) for line in lines], [loose_key(line) for line in wanted]
+    starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
+    edits = []
+    for at in (at for at, key in enumerate(keys) if key == wanted_keys[0]):
+        if keys[at : at + len(wanted)] == wanted_keys:
+            found = [line.removesuffix("\r") for line in lines[at : at + len(wanted)]]
+            trimmed = re.sub(rf"\A\n{{0,{lead}}}|\n{{0,{trail}}}\Z", "", new)
+            end = starts[at + len(wanted) - 1] + len(found[-1])
+            end = min(starts[at + len(wanted)], len(text)) if trail and not new else end
+            edits.append((starts[at], end, "\n".join(reindent(trimmed.split("\n"), wanted, found))))
+    return edits
+
+
+def loose_key(line: str) -> str:
+    return re.sub("[\udc80-\udcff\ufffd]+", "\ufffd", re.sub(r"[ \t]+", " ", line.strip()))
+
+
+def indent_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+def reindent(new: list[str], wanted: list[str], found: list[str]) -> Iterator[str]:
+    """Indent new lines as the file indents the lines they replace. Lines that stay keep their bytes."""
+    pairs = [
+        (indent_of(said), indent_of(real)) for said, real in zip(wanted, found, strict=True) if said.strip()
+    ]
+    indents = dict(pairs)
+    if len(indents) != len(set(pairs)):
+        raise ToolError(
+            "old_text is indented unlike the file. Copy it exactly from here:\n" + "\n".join(found)
+        )
+    tabbed = [(len(said), len(real)) for said, real in pairs if "\t" in real and "\t" not in said]
+    tab = " " * next((said // real for said, real in tabbed if said >= real and not said % real), 4)
+    kept = {}
+    for block in difflib.SequenceMatcher(None, wanted, new, autojunk=False).get_matching_blocks():
+        kept.update({block.b + step: found[block.a + step] for step in range(block.size)})
+    for position, line in enumerate(new):
+        depth = len(indent_of(line))
+        said = min(indents, key=lambda indent: (len(indent) > depth, abs(len(indent) - depth)))
+        real, extra = indents[said], indent_of(line)[len(said) :]
+        if depth < len(said):  # Shallower than any matched line: step out as far as the model did.
+            real = real[: max(len(real) - (len(said) - depth) // (len(tab) if tabbed else 1), 0)]
+        extra = extra.replace(tab, "\t") if tabbed else extra.replace("\t", tab) if real[:1] == " " else extra
+        yield kept[position] if position in kept else real + extra + line.lstrip() if line.strip() else ""
+
+
+def nearest_lines(text: str, old: str) -> str:
+    lines, wanted = text.replace("\r\n", "\n").split("\n"), old.strip().split("\n")
+    if len(lines) <= 20:
+        return clip("\n".join(lines), 2000)
+    anchor = max(range(len(wanted)), key=lambda at: len(wanted[at].strip()))
+    words = set(re.findall(r"\w+", wanted[anchor]))
+    likely = sorted(range(len(lines)), key=lambda at: -len(words.intersection(re.findall(r"\w+", lines[at]))))
+    best = max(
+        likely[:50],
+        key=lambda at: difflib.SequenceMatcher(None, lines[at][:300], wanted[anchor][:300]).ratio(),
+    )
+    first = max(best - anchor - 2, 0)
+    return f"[from line {first + 1}]\n" + clip("\n".join(lines[first : first + len(wanted) + 4]), 2000)
+
+
+def syntax_problem(path: Path, data: bytes) -> str:
+    try:
+        if path.suffix == ".py":
+            import ast
+            import warnings
+
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                ast.parse(data)
+        elif path.suffix == ".json":
+            json.loads(data)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return str(error).replace("<unknown>, ", "")
+    return ""
+
+
+def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
+    replace_file(change.path, change.new)
+    if knows_all:
+        ctx.seen[change.path] = digest(change.new), float("inf")
+    name = change.path.relative_to(ctx.project).as_posix()
+    ctx.emit({"type": "diff", "path": name, "text": unified_diff(name, change.old, change.new)})
+    problem = syntax_problem(change.path, change.new)
+    return f"{change.summary} Warning: it does not parse now: {problem}" if problem else change.summary
+
+
+def write(ctx: Context, path: str, content: str) -> str:
+    """Create a file, with its folders, or replace all of one that you have read."""
+    return apply_change(ctx, plan_write(ctx, path, content), knows_all=True)
+
+
+def edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
+    """Change part of a file: new_text replaces old_text, which must be exact, and unique or replace_all."""
+    change = plan_edit(ctx, path, old_text, new_text, replace_all)
+    return apply_change(ctx, change, ctx.seen.get(change.path) == (digest(change.old or b""), float("inf")))
+
+
+DENIAL_WORDS = (
+    r"permission denied|operation not permitted|read-only file system|EACCES|EPERM|could not resolve"
+    r"|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect|network is unreachable"
+)
+
+
+def bash(
+    ctx: Context, command: str, timeout: int = 120, access: Literal["sandbox", "network", "full"] = "sandbox"
+) -> str:
+    """Run a command in a new shell in the project folder. timeout is in seconds; `&` leaves a job running.
+    The sandbox has no network and writes only to the project and $TMPDIR; more access asks the user."""
+    access = "full" if ctx.shell.only_kills_own_jobs(command) else access
+    seconds = timeout if timeout > 0 else 120
+    text, status = ctx.shell.run(
+        command, seconds, access, ctx.read_only, ctx.limit - 500, ctx.cancel, ctx.emit
+    )
+    lines = [text, f"[exit status {status}]" if status else ""]
+    # A pipe often hides the status, so a denial near the end counts too.
+    if (
+        ctx.shell.sandbox
+        and access != "full"
+        and re.search(DENIAL_WORDS, text if status else text[-200:], re.I)
+    ):
+        wider = 'access="full"' if access == "network" else 'access="network" or "full"'
+        advice = (
+            "The project is read-only in plan mode." if ctx.read_only else f"If so, call again with {wider}."
+        )
+        lines.append(f"[The sandbox may have denied something. {advice}]")
+    return "\n".join(filter(None, lines))
+
+
+# Python cannot interrupt a regular expression, so the matching runs in a process that can be killed.
+SEARCH_SCRIPT = r"""
+import os, re, sys
+pattern, room, *names = os.fsdecode(sys.stdin.buffer.read()).split("\0")
+search, room = re.compile(pattern).search, int(room)
+needs_single_lines = re.search(r"\\[AZzBsWDn]|\(\?[<!s]|\[\^", pattern)
+may_match = bool if needs_single_lines else re.compile(pattern, re.M).search
+for name in names:
+    try:
+        with open(name, "rb") as file:
+            data = file.read(8192)
+            data = b"" if b"\0" in data else data + file.read()
+    except OSError:
+        continue
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    lines = text.removesuffix("\n").split("\n") if text and may_match(text) else ()
+    for number, line in enumerate(lines, 1):
+        if match := search(line):
+            start = max(match.start() - 150, 0) if len(line) > 400 else 0
+            shown = line[start : start + 400]
+            if start:  # Cut between words, so that no secret is left half shown.
+                shown = "..." + re.sub(r"^[\w-]{1,100}(?![\w-])", "", shown)
+            if len(line) > start + 400:
+                shown = re.sub(r"(?<![\w-])[\w-]{1,100}$", "", shown) + "..."
+            found = f"{name}:{number}:{shown}\n"
+            if (room := room - len(found)) < 0:
+                found = "[There are more matches. Narrow the pattern, path or glob.]"
+            sys.stdout.buffer.write(found.encode("utf-8", "replace"))
+            if room < 0:
+                sys.exit()
+"""
+SEARCH_SECONDS = 10.0
+SEARCH_FILE_LIMIT = 200 << 20
+
+
+def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
+    """Search files for a Python regex, skipping git-ignored ones. glob filters names, e.g. *.py."""
+    if "[[:" in pattern or "\0" in pattern:
+        raise ToolError(r"POSIX classes and NUL are not supported. Use \s, \d, \w or a range like [a-z].")
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise ToolError(
+            f"The pattern is invalid: {error}. Put a backslash before special characters."
+        ) from None
+    names = files_to_search(ctx, path, glob)
+    ctx.secrets.learn_files(ctx.project / name for name in names if ".env" in name)
+    seconds = SEARCH_SECONDS + len(names) / 1000
+    candidates = narrow_with_ripgrep(ctx, pattern, names, seconds)
+    large = [
+        name for name in candidates if os.path.getsize(os.path.join(ctx.project, name)) > SEARCH_FILE_LIMIT
+    ]
+    request = "\0".join([pattern, str(ctx.limit - 200), *(name for name in candidates if name not in large)])
+    argv = [sys.executable, "-I", "-S", "-c", SEARCH_SCRIPT]
+    found = run_search(ctx, argv, os.fsencode(request), seconds)[0] if candidates else b""
+    skipped = "".join(
+        f"\n[{name} is over {SEARCH_FILE_LIMIT >> 20} MB; search it with bash.]" for name in large
+    )
+    return (found.decode().rstrip("\n") or f"No matches in {len(names)} files.") + skipped
+
+
+def files_to_search(ctx: Context, path: str, glob: str) -> list[str]:
+    start = ctx.path(path)
+    if start.is_dir():
+        entries = walk(ctx.project, start, ctx.shell.hidden)
+        paths = [
+            entry.path for entry, ignored in entries if not ignored and entry.is_file(follow_symlinks=False)
+        ]
+    else:
+        require_file(ctx, start, path)
+        paths = [str(start)]
+    prefix = os.path.join(ctx.project, "")
+    names = sorted(one.removeprefix(prefix).replace(os.sep, "/") for one in paths)
+    braces = re.fullmatch(r"(.*)\{(.*)\}(.*)", glob)
+    globs = [braces[1] + choice + braces[3] for choice in braces[2].split(",")] if braces else [glob]
+    regex = "|".join(glob_to_regex(one.removeprefix("!").removeprefix("./")) for one in globs)
+    fits = re.compile(f"(?:^|/)(?:{regex})$").search
+    return [name for name in names if bool(fits(name)) != glob.startswith("!")] if glob else names
+
+
+def narrow_with_ripgrep(ctx: Context, pattern: str, names: list[str], seconds: float) -> list[str]:
+    """Let ripgrep rule out files with no match. Python still does the matching, so results agree."""
+    # These parts of a pattern mean something else to ripgrep.
+    if len(names) < 50 or re.search(r"\\[<>AZ]|\{,|\[[^\]]*(\[|&&|--|~~)|\(\?[a-z]*[ax]", pattern):
+        return names
+    if not (ripgrep := shutil.which("rg")):
+        return names
+    kept: set[str] = set()
+    for at in range(0, len(names), 4000):
+        argv = [
+            ripgrep,
+            "--no-config",
+            "--files-with-matches",
+            "--null",
+            "--text",
+            "--crlf",
+            "--encoding=utf-8",
+        ]
+        try:
+            found, status = run_search(
+                ctx, [*argv, "-e", pattern, "--", *names[at : at + 4000]], b"", seconds
+            )
+        except OSError:
+            return names
+        if status > 1:  # It cannot do this pattern, such as one with a lookahead.
+            return names
+        kept.update(os.fsdecode(found).split("\0"))
+    return [name for name in names if name in kept]
+
+
+def run_search(ctx: Context, argv: list[str], request: bytes, seconds: float) -> tuple[bytes, int]:
+    pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+    process = ctx.shell.start(argv, "full", True, stdin=pipe, stdout=pipe, stderr=quiet)
+    try:
+        with ctx.cancel.waking(process.kill):
+            found = process.communicate(request, seconds)[0]
+    except subprocess.TimeoutExpired:
+        raise ToolError(
+            f"The search took over {seconds:.0f} s. Use a simpler pattern or a narrower path."
+        ) from None
+    finally:
+        process.kill()
+        process.wait()
+    ctx.cancel.check()
+    return found, process.returncode
+
+
+TOOLS: dict[str, Tool] = {"read": read, "write": write, "edit": edit, "bash": bash, "grep": grep}
+PLANNERS: dict[Tool, Callable[..., Change]] = {write: plan_write, edit: plan_edit}
+
+JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+# The names that models have learned for the same arguments in other agents.
+ALIASES = {"file_path": "path", "old_string": "old_text", "new_string": "new_text", "cmd": "command"}
+
+
+def schema_of(hint: Any) -> Json:
+    origin, choices = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal:
+        return {**schema_of(type(choices[0])), "enum": list(choices)}
+    if origin in (typing.Union, types.UnionType):  # `X | None` is an optional X.
+        return schema_of(next(choice for choice in choices if choice is not type(None)))
+    if (origin or hint) not in JSON_TYPES:
+        raise TypeError(f"a tool's argument cannot be a {hint}; use str, int, float, bool, list or dict")
+    schema: Json = {"type": JSON_TYPES[origin or hint]}
+    return (
+        {**schema, "items": schema_of(choices[0] if choices else str)} if (origin or hint) is list else schema
+    )
+
+
+@functools.cache
+def describe_tool(name: str, tool: Tool) -> Json:
+    """What the model is told of a tool: all from its signature and docstring."""
+    parameters = list(inspect.signature(tool).parameters.values())[1:]
+    written = {one.name: str if one.annotation is one.empty else one.annotation for one in parameters}
+    hints = typing.get_type_hints(
+        types.SimpleNamespace(__annotations__=written), inspect.unwrap(tool).__globals__
+    )
+    return {
+        "name": name,
+        "description": " ".join((tool.__doc__ or name).split()),
+        "parameters": {
+            "type": "object",
+            "properties": {one.name: schema_of(hints[one.name]) for one in parameters},
+            "required": [one.name for one in parameters if one.default is one.empty],
+        },
+    }
+
+
+def fit_arguments(description: Json, call: Json) -> Json:
+    """A call's arguments as the tool takes them, where their meaning is clear."""
+    shape, properties = f"Call it as {signature_of(description)}.", description["parameters"]["properties"]
+    if "malformed" in call:
+        raise ToolError(f"The arguments are not a JSON object: {call['malformed']}. {shape}")
+    given = {ALIASES.get(name, name): value for name, value in call["arguments"].items()} | call["arguments"]
+    arguments = {}
+    for name, schema in properties.items():
+        is_required = name in description["parameters"]["required"]
+        if given.get(name) is None and is_required:
+            raise ToolError(f"`{name}` is missing. {shape}")
+        if given.get(name) is not None and (is_required or given[name] != ""):
+            arguments[name] = fit_value(given[name], schema["type"])
+            if arguments[name] is None or arguments[name] not in schema.get("enum", [arguments[name]]):
+                raise ToolError(
+                    f"`{name}` must be {schema.get('enum') or 'a JSON ' + schema['type']}. {shape}"
+                )
+    return arguments
+
+
+def fit_value(value: Any, kind: str) -> Any:
+    if kind == "string":
+        return value if isinstance(value, str) else str(value) if type(value) in (int, float) else None
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = json.loads(value.lower() if kind == "boolean" else value)
+    if kind == "integer" and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if JSON_TYPES.get(type(value)) == kind or (kind == "number" and type(value) is int) else None
+
+
+# ======================================================================================================
+# Session
+# ======================================================================================================
+
+LOG_VERSION = 1
+Entry = Json  # One line of a log: v, id, parent, time, type and more. docs/sessions.md has the format.
+
+
+def repair(messages: Iterable[Message]) -> list[Message]:
+    """History that any provider accepts: each call is followed by its result, and none stands alone."""
+    repaired: list[Message] = []
+    waiting: list[Json] = []
+    for message in [*messages, note("")]:  # The last one only settles the calls that still wait.
+        if message["role"] == "tool":
+            repaired += [message] if any(call["id"] == message["call_id"] for call in waiting) else []
+            waiting = [call for call in waiting if call["id"] != message["call_id"]]
+            continue
+        lost = "Interrupted: this call may or may not have run. Check before you repeat it."
+        repaired += [tool_message(call, Result(lost), error=True) for call in waiting]
+        if message["role"] == "assistant" and not repaired:
+            repaired.append(note("[The start of this conversation is lost.]"))
+        repaired.append(message)
+        waiting = message.get("calls", [])
+    return repaired[:-1]
+
+
+def tool_message(call: Json, result: Result, error: bool = False) -> Message:
+    content = result.text if result.text.strip() else "[no output]"
+    message = {
+        "role": "tool",
+        "call_id": call["id"],
+        "name": call["name"],
+        "content": content,
+        "error": error,
+    }
+    return {**message, "images": list(result.images)} if result.images else message
+
+
+def is_sound_message(message: Any) -> bool:
+    texts = [
+        message["content"],
+        *([message["call_id"], message["name"]] if message["role"] == "tool" else []),
+    ]
+    for call in message.get("calls", ()):
+        texts += [call["id"], call["name"], *call["arguments"].keys()]
+    texts += [image[part] for image in message.get("images", ()) for part in ("type", "data")]
+    return message["role"] in ("user", "assistant", "tool") and all(type(text) is str for text in texts)
+
+
+def parse_entry(line: bytes) -> Entry | None:
+    """A log line as an entry, or None if it is damaged."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        entry: Entry = json.loads(line)
+        if entry["v"] > LOG_VERSION:
+            raise UserError("This session was written by a newer nanocode. Upgrade to open it.")
+        texts = [
+            entry["id"],
+            entry["type"],
+            entry["parent"] or "",
+            entry.get("prompt", ""),
+            entry.get("system", ""),
+        ]
+        messages = [entry["message"]] if entry["type"] == "message" else []
+        messages = entry["messages"] if entry["type"] == "context" else messages
+        if all(type(text) is str for text in texts) and all(map(is_sound_message, messages)):
+            return entry
+    return None
+
+
+class Tree:
+    """A log, read. Each entry points at its parent, and the last one is where the session stands."""
+
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.head: str | None = None
+        self.damaged = 0
+        for line in filter(bytes.strip, lines):
+            if not (entry := parse_entry(line)):
+                self.damaged += 1
+            elif entry["id"] not in self.entries:
+                if entry["parent"] and entry["parent"] not in self.entries:
+                    entry["parent"] = self.head  # Its parent's line is damaged: close the gap.
+                self.entries[entry["id"]] = entry
+                self.head = entry["id"]
+        self.turns = [entry for entry in self.entries.values() if entry["type"] == "turn"]
+
+    def branch(self, tip: str | None) -> list[Entry]:
+        """The entries from the root to `tip`."""
+        path = []
+        while tip:
+            path.append(self.entries[tip])
+            tip = path[-1]["parent"]
+        return path[::-1]
+
+    def turns_to(self, tip: str | None) -> list[Entry]:
+        return [entry for entry in self.branch(tip) if entry["type"] == "turn"]
+
+    def end_of(self, turn: Entry) -> str:
+        """The last entry that belongs to a turn."""
+        last = turn
+        for entry in self.entries.values():
+            if entry["parent"] == last["id"] and entry["type"] in ("message", "context"):
+                last = entry
+        return str(last["id"])
+
+    def outline(self) -> list[Json]:
+        """Every turn, depth first. `depth` grows by one at each branch that leaves an older one."""
+        owner: dict[str | None, str | None] = {None: None}
+        children: dict[str | None, list[Json]] = {}
+        current = {turn["id"] for turn in self.turns_to(self.head)}
+        numbers = {turn["id"]: number for number, turn in enumerate(self.turns, 1)}
+        for key, entry in self.entries.items():
+            owner[key] = key if key in numbers else owner[entry["parent"] or None]
+            if key in numbers:
+                row = {"id": key, "number": numbers[key], "prompt": entry.get("prompt", "")}
+                children.setdefault(owner[entry["parent"] or None], []).append(
+                    {**row, "current": key in current}
+                )
+        rows: list[Json] = []
+        pending: list[Json] = [{"id": None, "depth": 0}]
+        while pending:
+            rows.append(row := pending.pop())
+            for age, child in enumerate(children.get(row["id"], ())):
+                pending.append({**child, "depth": row["depth"] + bool(age), "branches_off": bool(age)})
+        return rows[1:]
+
+
+class Log:
+    """An append-only file with a twin outside the project, in case a command cleans the project up."""
+
+    def __init__(self, store: SessionStore, name: str) -> None:
+        self.store, self.name = store, name
+        self._unwritten = b""
+        self._file: IO[bytes] | None = None
+        self._size = 0
+
+    def claim(self) -> bool:
+        """Become the log's only writer, if no other process is."""
+        if not self._file:
+            self.store.backups.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file = open_private(self.store.backups / self.name)
+            try:
+                if sys.platform != "win32":
+                    fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self.close()
+                return False
+            if (best := self.store.best_copy(self.name)).parent != self.store.backups:
+                content = best.read_bytes()
+                self._file.truncate(0)
+                self._file.write(content)
+            self._size = self._file.seek(0, os.SEEK_END)
+            self._file.seek(max(self._size - 1, 0))
+            if self._file.read(1) not in (b"", b"\n"):  # A torn last line must not swallow the next one.
+                self._unwritten = b"\n" + self._unwritten
+        return True
+
+    def lines(self) -> list[bytes]:
+        path = self.store.backups / self.name if self._file else self.store.best_copy(self.name)
+        return ((path.read_bytes() if path.exists() else b"") + self._unwritten).split(b"\n")
+
+    def append(self, data: bytes) -> None:
+        """On a full disk this raises, and what is not yet written goes out with the next entry."""
+        self._unwritten += data
+        self.claim()
+        assert self._file
+        size_before, written = self._size, self._unwritten
+        while self._unwritten:
+            count = self._file.write(self._unwritten)
+            self._size, self._unwritten = self._size + count, self._unwritten[count:]
+        if self.store.is_in_project():
+            with suppress(OSError):  # The twin has it all, so a read-only project loses nothing.
+                self._copy_to_project(written, size_before)
+
+    def _copy_to_project(self, data: bytes, size_before: int) -> None:
+        path = os.path.join(self.store.folder, self.name)
+        with suppress(FileNotFoundError):
+            found = os.lstat(path)
+            if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_size == size_before:
+                with open_private(path) as file:
+                    file.write(data)
+                return
+            os.unlink(path)
+        if not os.path.lexists(self.store.folder / ".gitignore"):
+            replace_file(self.store.folder / ".gitignore", b"*\n")
+        replace_file(Path(path), (self.store.backups / self.name).read_bytes(), 0o600)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
+
+
+def open_private(path: Path | str) -> IO[bytes]:
+    flags = getattr(os, "O_NOFOLLOW", 0)
+    return open(path, "a+b", buffering=0, opener=lambda name, usual: os.open(name, usual | flags, 0o600))
+
+
+class SessionStore:
+    """A project's logs: `.nanocode/sessions`, and their twins in the user's state folder."""
+
+    def __init__(self, project: Path, backups: Path) -> None:
+        self.folder, self.backups = project / ".nanocode" / "sessions", backups
+
+    def is_in_project(self) -> bool:
+        return not (os.path.islink(self.folder) or os.path.islink(self.folder.parent))
+
+    def best_copy(self, name: str) -> Path:
+        """Logs only grow, so the longer copy is the more complete one."""
+        copies = [
+            path
+            for path in (self.backups / name, self.folder / name)
+            if path.is_file() and not path.is_symlink()
+        ]
+        return max(copies, key=lambda path: path.stat().st_size, default=self.backups / name)
+
+    def paths(self) -> list[Path]:
+        """Every log, the most recently used first."""
+        names = {path.name for folder in (self.folder, self.backups) for path in folder.glob("*.jsonl")}
+        paths = [path for path in map(self.best_copy, names) if path.exists() and path.stat().st_size]
+        return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
+
+    def listing(self) -> list[Json]:
+        sessions = []
+        for path in (path for path in self.paths() if not path.stem.startswith("task-")):
+            with path.open("rb") as file, suppress(UserError):
+                turns = Tree(itertools.islice(file, 5)).turns or [{}]
+                title = one_line(turns[0].get("prompt", ""))
+                sessions.append(
+                    {"id": path.stem, "time": path.stat().st_mtime, "title": title, "path": str(path)}
+                )
+        return sessions
+
+
+def size_of(message: Message) -> int:
+    """Roughly how many characters a message adds to a request. An image counts as 1,500 tokens."""
+    calls = sum(len(to_json(call)) for call in message.get("calls", ()))
+    return (
+        len(message["content"].encode("utf-8", "replace"))
+        + calls
+        + 4500 * len(message.get("images", ()))
+        + 16
+    )
+
+
+class Session:
+    """The conversation as a list, and its log. Without a store it lives in memory only."""
+
+    def __init__(self, store: SessionStore | None, warn: Callable[[str], None], prefix: str = "") -> None:
+        self.id = f"{prefix}{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{new_id()[:4]}"
+        self.store, self._warn = store, warn
+        self.log = Log(store, f"{self.id}.jsonl") if store else None
+        self.messages: list[Message] = []
+        self.system = ""
+        self.tools: list[Json] = []
+        self.head: str | None = None
+        self.size = 0
+        self._failing = False
+
+    def record(self, kind: str, **fields: object) -> str:
+        entry = {
+            "v": LOG_VERSION,
+            "id": new_id(),
+            "parent": self.head,
+            "time": round(time.time(), 3),
+            "type": kind,
+        }
+        self.head = str(entry["id"])
+        self._write(to_json({**entry, **fields}) + b"\n")
+        return self.head
+
+    def _write(self, data: bytes) -> None:
+        try:
+            if self.log:
+                self.log.append(data)
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                self._warn(
+                    f"The session is not being saved ({error.strerror}). Each new message tries again."
+                )
+            self._failing = True
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.size += size_of(message)
+        self.record("message", message=message)
+
+    def mend(self) -> None:
+        """Make the history valid after an interruption, or after a program changed the list."""
+        repaired = repair(self.messages)
+        if repaired[: len(self.messages)] == self.messages:
+            for message in repaired[len(self.messages) :]:
+                self.add(message)
+        else:
+            self.rewrite(repaired)
+        self.size = sum(map(size_of, self.messages))
+
+    def rewrite(self, messages: Iterable[Message]) -> None:
+        """The one way in which history changes. Signed thinking covers all before it, so it has to go."""
+        stale = ("opaque", "usage", "thinking")
+        self.messages[:] = [
+            {key: value for key, value in one.items() if key not in stale} for one in messages
+        ]
+        self.size = sum(map(size_of, self.messages))
+        self.record("context", system=self.system, tools=self.tools, messages=self.messages)
+
+    def tokens(self) -> int:
+        """The size of the next request: the provider's last count, and an estimate of what came since."""
+        whole, since = self.size + len(self.system) + 400 * len(self.tools), 0
+        for message in reversed(self.messages):
+            if usage := message.get("usage"):
+                return max(int(usage.get("input", 0) + usage.get("output", 0)) + since // 3, whole // 5)
+            since += size_of(message)
+        return whole // 3
+
+    def tree(self) -> Tree:
+        return Tree(self.log.lines() if self.log else ())
+
+    def load(self, tree: Tree, tip: str | None) -> None:
+        self.head, self.system, self.tools, messages = tip, "", [], []
+        for entry in tree.branch(tip):
+            if entry["type"] == "context":
+                self.system, self.tools = entry.get("system", ""), entry.get("tools", [])
+                messages = list(entry["messages"])
+            elif entry["type"] == "message":
+                messages.append(entry["message"])
+        self.messages[:] = repair(messages)
+        self.size = sum(map(size_of, self.messages))
+        if (
+            self.messages[: len(messages)] == messages
+        ):  # Calls that a kill left open get their results logged.
+            self.messages[:] = messages
+
+    def open(self, session_id: str) -> Tree:
+        """Take over a stored session, or a copy of it if another process is writing to it."""
+        assert self.store
+        original = Log(self.store, f"{session_id}.jsonl")
+        try:
+            is_free = original.claim()
+        except OSError:
+            original.close()
+            is_free = False
+        lines = original.lines()
+        try:
+            tree = Tree(lines)
+        except UserError:
+            original.close()
+            raise
+        if is_free:
+            self.id, self.log = session_id, original
+        else:
+            self._warn(f"Session {session_id} is in use or cannot be written, so this is a copy: {self.id}.")
+            self.copy_from(tree.entries.values())
+        if tree.damaged:
+            self._warn(f"Skipped {tree.damaged} damaged line(s) in session {session_id}; the rest is loaded.")
+        self.load(tree, tree.head)
+        return tree
+
+    def copy_from(self, entries: Iterable[Entry]) -> None:
+        self._write(b"".join(to_json(entry) + b"\n" for entry in entries))
+
+    def close(self) -> None:
+        if self.log:
+            if self._failing:
+                self._write(b"")
+            self.log.close()
+
+
+# ---- Compaction ----
+
+SUMMARY_PROMPT = (
+    "You write the notes from which a coding agent carries on after its history is erased. "
+    "State briefly: what is finished, what is under way, what was learned (names, paths, errors, decisions), "
+    "and the next step. Do not continue the work."
+)
+
+
+def recent_start(messages: list[Message], budget: int) -> int:
+    """Where the newest whole exchanges within `budget` characters begin. The last is always one."""
+    start, used = len(messages), 0
+    for at in reversed(range(len(messages))):
+        used += size_of(messages[at])
+        if used > budget and start < len(messages):
+            break
+        if messages[at]["role"] != "tool":
+            start = at
+    return start
+
+
+def slimmed(message: Message, limit: int) -> Message:
+    """A message without its pictures, and without tool output beyond the limit."""
+    content = message["content"] + ("\n[image dropped]" if message.get("images") else "")
+    if message["role"] == "tool" and len(content) > limit + 100:
+        content = clip(content, limit) + "\n[Shortened to save room. Call again if you need it.]"
+    return {**{key: value for key, value in message.items() if key != "images"}, "content": content}
+
+
+def transcript(messages: Iterable[Message], limit: int) -> str:
+    """Messages as Markdown, with each call and result cut to the limit."""
+    parts = []
+    for message in messages:
+        if message["role"] == "tool":
+            parts.append(fenced(clip(message["content"], limit)))
+            continue
+        speaker = "nanocode" if message.get("note") else message["role"].title()
+        parts += [f"## {speaker}\n\n{message['content']}"] if message["content"] else []
+        for call in message.get("calls", ()):
+            parts.append(fenced(f"{call['name']} {clip(to_json(call['arguments']).decode(), limit)}"))
+    return "\n\n".join(parts) + "\n"
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def carried_over(old: list[Message], recent: list[Message], summary: str, budget: int) -> Message:
+    """What replaces the old messages. The user's words and the files touched never depend on the summary."""
+    requests: list[str] = []
+    files: list[str] = []
+    for message in old:
+        earlier = message.get("carried", {})
+        requests += earlier.get("requests", ())
+        files += earlier.get("files", ())
+        if message["role"] == "user" and not message.get("note"):
+            if message.get("steering") and requests:
+                requests[-1] += f"\nAdded later: {message['content']}"
+            else:
+                requests.append(message["content"])
+        calls = [call for call in message.get("calls", ()) if call["name"] in ("write", "edit")]
+        files += [str(call["arguments"].get("path")) for call in calls] + message.get("files", [])
+    files = list(dict.fromkeys(files[::-1]))[: budget // 100][::-1]
+    has_newer = any(one["role"] == "user" and not (one.get("note") or one.get("steering")) for one in recent)
+    current = [] if has_newer else [clip(request, budget * 2) for request in requests[-1:]]
+    past = fit_requests(requests[: len(requests) - len(current)], budget)
+    sections = {
+        "The user's earlier requests. They are dealt with: keep to their rules, but do not redo them": past,
+        "Files you changed": [", ".join(files)] if files else [],
+        "Notes on the work so far": [
+            summary or "None could be made. Look at the files to see where things stand."
+        ],
+        "The user's CURRENT request": current,
+    }
+    text = "\n\n".join(f"{title}:\n" + "\n---\n".join(parts) for title, parts in sections.items() if parts)
+    return note(
+        f"[Older history was compacted.]\n\n{text}", carried={"requests": past + current, "files": files}
+    )
+
+
+def fit_requests(requests: list[str], budget: int) -> list[str]:
+    """Shorten the longest requests first. Only if that is not enough, drop those just after the first."""
+    limit = budget
+    while limit > 200 and sum(min(len(request), limit) for request in requests) > budget:
+        limit = limit * 3 // 4
+    fitted = [clip(request, limit) for request in requests]
+    while len(fitted) > 2 and sum(map(len, fitted)) > budget:
+        del fitted[1]
+    return fitted
+
+
+# ======================================================================================================
+# Checkpoints
+# ======================================================================================================
+
+# A snapshot maps each path to its state, "MODE:HASH". What is not covered has "?" and a stamp instead.
+Snapshot = dict[str, str]
+Changes = dict[str, tuple[str | None, str | None]]
+
+# Files that make something run later, outside the sandbox.
+SENSITIVE_GLOBS = (
+    ".git/hooks/* .git/config .git/config.worktree .git/commondir .git/info/attributes .git/modules/*/config "
+    ".git/modules/*/hooks/* .husky/* .pre-commit-config.yaml .envrc .env .mcp.json .vscode/tasks.json "
+    ".vscode/settings.json .nanocode/extensions/*"
+)
+
+
+def stamp_of(found: os.stat_result) -> str:
+    return f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_ino}"
+
+
+def sensitive_files(project: Path) -> dict[str, str]:
+    stamps = {}
+    for glob in SENSITIVE_GLOBS.split():
+        for path in project.glob(glob) if "*" in glob else [project / glob]:
+            with suppress(OSError):
+                if path.suffix != ".sample":
+                    content = version_of(path) if path.is_file() else ""
+                    stamps[path.relative_to(project).as_posix()] = f"{path.lstat().st_mode}:{content}"
+    return stamps
+
+
+def is_uncovered(state: str | None) -> bool:
+    return state is not None and state.startswith("?")
+
+
+def was_scanned(name: str, snapshot: Snapshot) -> bool:
+    folders = (name[:at] for at, character in enumerate(name) if character == "/")
+    return not any(is_uncovered(snapshot.get(folder)) for folder in folders)
+
+
+def compare(before: Snapshot, after: Snapshot) -> Changes:
+    # Inside a folder that only one snapshot entered, nothing is known to be new or gone.
+    names = {name for name, _ in before.items() ^ after.items()}
+    known = [name for name in sorted(names) if was_scanned(name, before) and was_scanned(name, after)]
+    return {name: (before.get(name), after.get(name)) for name in known}
+
+
+@dataclass
+class Recording:
+    """A turn that has begun to change the project."""
+
+    turn: str
+    before: Snapshot | None  # None in a tree that is too big to scan.
+    witness: subprocess.Popen[bytes] | None = None
+    named: dict[str, str | None] = field(default_factory=dict)  # Files saved just before an edit.
+    idle: list[tuple[int, int]] = field(default_factory=list)  # When no tool was running, in nanoseconds.
+    idle_since: int = 0
+    running: int = 0
+
+
+class Checkpoints:
+    """The project before and after each turn, in a SQLite file outside it. git is never involved."""
+
+    FILE_LIMIT = 20 << 20
+    SNAPSHOT_LIMIT = 300 << 20
+    STORE_LIMIT = 1 << 30
+    ENTRY_LIMIT = 100_000
+    CLOCK_SLACK = 20_000_000  # File times come from a coarser clock than time.time_ns().
+
+    def __init__(self, project: Path, folder: Path, hidden: Sequence[Path] = ()) -> None:
+        self.project, self.folder, self.hidden = project, folder, hidden
+        self.too_big = Path.home().resolve().is_relative_to(project)
+        self._recording: Recording | None = None
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        import sqlite3
+
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            with (
+                closing(sqlite3.connect(self.folder / "checkpoints-v1.sqlite", timeout=30)) as database,
+                database,
+            ):
+                database.execute("PRAGMA synchronous = OFF")  # Safe against a kill, though not a power cut.
+                database.execute("CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, data BLOB)")
+                database.execute("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, json TEXT)")
+                yield database
+        except sqlite3.Error as error:
+            raise OSError(f"{error} in {self.folder}") from error
+
+    def _get(self, database: sqlite3.Connection, key: str) -> Any:
+        row = database.execute("SELECT json FROM records WHERE key = ?", [key]).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def _put(self, database: sqlite3.Connection, key: str, value: object) -> None:
+        database.execute("REPLACE INTO records VALUES (?, ?)", [key, json.dumps(value)])
+
+    def _content(self, database: sqlite3.Connection, state: str | None) -> bytes | None:
+        row = database.execute(
+            "SELECT data FROM blobs WHERE hash = ?", [(state or "").partition(":")[2]]
+        ).fetchone()
+        return bytes(row[0]) if row else None
+
+    def _state(self, database: sqlite3.Connection, name: str) -> str | None:
+        """A path's present state, with its content saved."""
+        path = os.path.join(self.project, name)
+        try:
+            found = os.lstat(path)
+            if stat.S_ISDIR(found.st_mode):
+                return f"{found.st_mode:o}:"
+            if found.st_size > self.FILE_LIMIT or stat.S_IFMT(found.st_mode) not in (
+                stat.S_IFREG,
+                stat.S_IFLNK,
+            ):
+                return f"?{stamp_of(found)}"
+            data = os.fsencode(os.readlink(path)) if stat.S_ISLNK(found.st_mode) else Path(path).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:
+            return "?unreadable"
+        database.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [key := digest(data), data])
+        return f"{found.st_mode:o}:{key}"
+
+    def _snapshot(self, database: sqlite3.Connection) -> Snapshot | None:
+        entries = walk(self.project, self.project, self.hidden, judge_files=False)
+        listed = [] if self.too_big else list(itertools.islice(entries, self.ENTRY_LIMIT))
+        self.too_big = self.too_big or len(listed) == self.ENTRY_LIMIT
+        if self.too_big:
+            return None
+        snapshot, files, prefix = {}, [], len(os.path.join(self.project, ""))
+        for entry, ignored in listed:
+            with suppress(OSError):
+                name, found = entry.path[prefix:].replace(os.sep, "/"), entry.stat(follow_symlinks=False)
+                if not ignored:
+                    files.append((found.st_size, name, stamp_of(found), found.st_ctime_ns))
+                elif entry.name != "__pycache__":
+                    snapshot[name] = "?" if entry.name == ".git" else f"?{stamp_of(found)}"
+        known, cache, room = self._get(database, "cache") or {}, {}, self.SNAPSHOT_LIMIT
+        settled = time.time_ns() - 2_000_000_000  # A newer file could change again and keep its stamp.
+        for size, name, stamp, changed in sorted(files):  # Smallest first, so that only big files miss out.
+            room -= size if size <= self.FILE_LIMIT else 0
+            known_stamp, state = known.get(name, ("", None))
+            if stamp != known_stamp:
+                state = self._state(database, name) if room >= 0 else f"?{stamp}"
+            if state:
+                snapshot[name] = state
+                cache[name] = [stamp if changed < settled and not is_uncovered(state) else "", state]
+        if cache != known:
+            self._put(database, "cache", cache)
+        return snapshot
+
+    def before_change(self, turn: str, path: Path | None, jobs_ran: bool) -> None:
+        """Call this before a tool that may change files, and `after_change` once it has ended."""
+        with self._lock:
+            if not self._recording:
+                with self._database() as database:
+                    self._recording = Recording(turn, self._snapshot(database))
+                    self._put(database, f"open {turn}", self._recording.before)
+                # After a kill, this file's time tells the agent's changes from the user's later ones.
+                self._recording.witness = watch_for_exit(': > "$1"', str(self._death_mark(turn)))
+            recording, now = self._recording, time.time_ns() - self.CLOCK_SLACK
+            if not (recording.running or jobs_ran) and 0 < recording.idle_since < now:
+                recording.idle.append((recording.idle_since, now))
+            if path:
+                self._save_named(recording, path.relative_to(self.project).as_posix())
+            recording.running += 1
+
+    def _save_named(self, recording: Recording, name: str) -> None:
+        """Save a file about to be edited, if the snapshot lacks it or the user has changed it since."""
+        is_covered = recording.before is not None and was_scanned(name, recording.before)
+        if self._changed_while_idle(recording, name) or not (is_covered or name in recording.named):
+            with self._database() as database:
+                recording.named[name] = self._state(database, name)
+                self._put(database, f"named {recording.turn}", recording.named)
+
+    def after_change(self) -> None:
+        with self._lock:
+            if self._recording:
+                self._recording.running -= 1
+                self._recording.idle_since = time.time_ns()
+
+    def _death_mark(self, turn: str) -> Path:
+        return self.folder / f"killed-{digest(turn.encode())[:12]}"
+
+    def finish(self, jobs_ran: bool) -> Changes:
+        """End the turn's recording, and return what it changed."""
+        recording, self._recording = self._recording, None
+        if not recording:
+            return {}
+        if recording.witness:
+            recording.witness.kill()
+            recording.witness.communicate()
+        recording.idle += [] if jobs_ran else [(recording.idle_since, sys.maxsize)]
+        with self._database() as database:
+            changes = self._close(database, recording)
+            self._stay_within_limit(database)
+        return changes
+
+    def recover(self, turn: str, last_seen: float) -> None:
+        """Finish the recording of a turn that was killed."""
+        with self._database() as database:
+            if database.execute("SELECT 1 FROM records WHERE key = ?", [f"open {turn}"]).fetchone():
+                mark = self._death_mark(turn)
+                died = mark.stat().st_mtime_ns if mark.exists() else int(last_seen * 1e9)
+                before, named = (
+                    self._get(database, f"open {turn}"),
+                    self._get(database, f"named {turn}") or {},
+                )
+                self._close(database, Recording(turn, before, named=named, idle=[(died, sys.maxsize)]))
+                mark.unlink(missing_ok=True)
+
+    def _close(self, database: sqlite3.Connection, recording: Recording) -> Changes:
+        after = self._snapshot(database) if recording.before is not None else None
+        changes = compare(recording.before or {}, after) if after is not None else {}
+        changes |= {name: (old, self._state(database, name)) for name, old in recording.named.items()}
+        others = [name for name in changes if self._changed_while_idle(recording, name)]
+        own = {
+            name: change for name, change in changes.items() if name not in others and change[0] != change[1]
+        }
+        self._put(
+            database, f"turn {recording.turn}", {"changes": own, "others": others, "partial": after is None}
+        )
+        database.execute(
+            "DELETE FROM records WHERE key IN (?, ?)", [f"open {recording.turn}", f"named {recording.turn}"]
+        )
+        return own
+
+    def _changed_while_idle(self, recording: Recording, name: str) -> bool:
+        """A file that changed while no tool ran was changed by someone else."""
+        with suppress(OSError):
+            found = os.lstat(self.project / name)
+            is_idle = any(start < found.st_ctime_ns < end for start, end in recording.idle)
+            return is_idle and not stat.S_ISDIR(found.st_mode)
+        return False
+
+    def _stay_within_limit(self, database: sqlite3.Connection) -> None:
+        """Forget the older half of the turns, as often as it takes."""
+        while database.execute("SELECT total(length(data)) FROM blobs").fetchone()[0] > self.STORE_LIMIT:
+            turns = database.execute(
+                "SELECT key FROM records WHERE key LIKE 'turn %' ORDER BY rowid"
+            ).fetchall()
+            database.executemany("DELETE FROM records WHERE key = ?", turns[: len(turns) // 2])
+            records = database.execute("SELECT json FROM records").fetchall()
+            needed = {key for (text,) in records for key in re.findall("[0-9a-f]{64}", text)}
+            unused = [row for row in database.execute("SELECT hash FROM blobs") if row[0] not in needed]
+            database.executemany("DELETE FROM blobs WHERE hash = ?", unused)
+            if len(turns) < 2:
+                break
+
+    def diff(self, turns: Sequence[str]) -> str:
+        """What these turns changed, taken together."""
+        with self._database() as database:
+            total: Changes = {}
+            for turn in turns:
+                for name, (old, new) in (
+                    (self._get(database, f"turn {turn}") or {}).get("changes", {}).items()
+                ):
+                    total[name] = total.get(name, (old,))[0], new
+            parts = []
+            for name, (old, new) in sorted(total.items()):
+                if is_uncovered(old) or is_uncovered(new):
+                    parts.append(f"{name} changed, but is not covered by undo\n")
+                    continue
+                if old and new and old.partition(":")[0] != new.partition(":")[0]:
+                    parts.append(f"{name}: mode {old.partition(':')[0]} became {new.partition(':')[0]}\n")
+                contents = self._content(database, old), self._content(database, new)
+                if contents[0] != contents[1]:
+                    parts.append(
+                        unified_diff(name, *contents)
+                        or f"{name}: empty file {'added' if new else 'removed'}\n"
+                    )
+            return "".join(parts)
+
+    def apply(self, turn: str, forward: bool) -> Iterator[tuple[str, str]]:
+        """Take a turn's changes back, or make them again. Yields what happened, and to which path."""
+        with self._database() as database:
+            record = self._get(database, f"turn {turn}") or {"changes": {}, "others": [], "partial": False}
+            steps = [
+                (name, *(pair if forward else pair[::-1])) for name, pair in sorted(record["changes"].items())
+            ]
+            # What is in the way goes first, from the inside out. The rest then comes from the outside in.
+            outcomes = {
+                name: self._clear(database, name, now, wanted) for name, now, wanted in reversed(steps)
+            }
+            for name, _, wanted in steps:
+                yield outcomes[name] or self._place(database, name, wanted), name
+            yield from (
+                ("Left alone, as someone else changed it during the turn", name) for name in record["others"]
+            )
+            if record["partial"]:
+                yield "Not covered in a folder this big", "whatever commands changed"
+
+    def _clear(
+        self, database: sqlite3.Connection, name: str, expected: str | None, wanted: str | None
+    ) -> str:
+        """Check that a path may be restored and make room for it. Returns why not, if not."""
+        path = self.project / name
+        if is_uncovered(expected) or is_uncovered(wanted):
+            return "Not covered (ignored folder, repository or large file)"
+        is_reachable = os.path.realpath(path.parent) == str(path.parent)
+        present = self._state(database, name) if is_reachable else None
+        if present == wanted:
+            return "Already as it was"
+        if present != expected:
+            return "Kept, as it has changed since"
+        try:
+            kinds = [
+                stat.S_IFMT(int(state.partition(":")[0], 8)) if state else 0 for state in (present, wanted)
+            ]
+            if kinds[0] == stat.S_IFDIR != kinds[1]:
+                shutil.rmtree(path / "__pycache__", ignore_errors=True)
+                path.rmdir()
+            elif present and (kinds[0] != kinds[1] or kinds[0] == stat.S_IFLNK):
+                path.unlink()
+        except OSError as error:
+            return f"Kept ({error.strerror})"
+        return ""
+
+    def _place(self, database: sqlite3.Connection, name: str, state: str | None) -> str:
+        if state is None:
+            return "Removed"
+        path, mode, data = (
+            self.project / name,
+            int(state.partition(":")[0], 8),
+            self._content(database, state),
+        )
+        try:
+            if os.path.realpath(path.parent) != str(path.parent):
+                return "Kept, as it has changed since"
+            if stat.S_ISDIR(mode):
+                path.mkdir(parents=True, exist_ok=True)
+                path.chmod(stat.S_IMODE(mode))
+            elif data is None:
+                return "No longer in the store"
+            elif stat.S_ISLNK(mode):
+                path.symlink_to(os.fsdecode(data))
+            else:
+                replace_file(path, data, mode)
+        except OSError as error:
+            return f"Could not be restored ({error.strerror})"
+        return "Restored"
+
+
+# ======================================================================================================
+# Agent
+# ======================================================================================================
+
+SYSTEM_PROMPT = """\
+You are nanocode, a coding agent. Do the user's task with the tools, then answer briefly.
+- Look before you edit: grep and read first, and never guess what a file says.
+- Paths are relative to the project. Make independent calls in one reply.
+- Make the smallest change that does the job, in the style of the code around it.
+- Check your work before you stop: run the tests or the code. Say what you could not check.
+- Leave the user's other changes alone. Commit only when asked.
+- Add lasting facts about this project to .nanocode/memory.md."""
+
+MODES = {
+    "plan": "Mode is now plan: the project is read-only. Explore, and write your plan to PLAN.md.",
+    "ask": "Mode is now ask: the user approves each change and command.",
+    "act": "Mode is now act: go ahead with changes.",
+}
+# What a tool does, which is all that the gate needs to know of it:
+#   read     changes nothing; runs side by side with other reads
+#   gated    acts only through other tools, each of which passes the gate itself
+#   change   changes the project from within the agent's process
+#   run      runs code through `ctx.start`, so in the sandbox
+#   network  reads from the network
+#   outside  acts where neither the sandbox nor undo reaches
+Effect = Literal["read", "gated", "change", "run", "network", "outside"]
+EFFECTS: dict[Tool, Effect] = {read: "read", grep: "read", bash: "run"}
+
+SMALL_WINDOW = 16_384  # Up to here, a model gets only the core tools.
+MESSAGE_LIMIT = 2_000_000  # Characters in one message from the user.
+INSTRUCTIONS_LIMIT = 40_000
+MAX_REPEATS = 6
+MAX_NUDGES = 3
+SlashCommand = Callable[["Agent", str], "str | None"]
+
+
+@dataclass
+class Additions:
+    """All that extensions have added. One process's agents share it."""
+
+    tools: dict[str, Tool] = field(default_factory=dict)
+    effects: dict[Tool, Effect | Callable[[Json], Effect]] = field(default_factory=dict)
+    conditions: dict[str, Callable[[Agent], bool]] = field(default_factory=dict)
+    commands: dict[str, SlashCommand] = field(default_factory=dict)
+    prompts: list[Callable[[Agent], str]] = field(default_factory=list)
+    before_tool: list[Callable[[Context, str, Json], str | None]] = field(default_factory=list)
+    after_tool: list[Callable[[Context, str, Json, str], str | None]] = field(default_factory=list)
+    turn_end: list[Callable[[Context, str], str | None]] = field(default_factory=list)
+
+
+@dataclass
+class Usage:
+    """Tokens and dollars. One reply of unknown price makes the cost unknown."""
+
+    tokens: dict[str, int] = field(default_factory=lambda: {"input": 0, "cached": 0, "output": 0})
+    cost: float | None = 0.0
+
+    def add(self, usage: Json) -> None:
+        self.tokens = {name: count + usage.get(name, 0) for name, count in self.tokens.items()}
+        self.cost = None if self.cost is None or usage.get("cost") is None else self.cost + usage["cost"]
+
+
+@dataclass
+class Turn:
+    """One request from the user. Sub-agents share it, and with it the budget and the stop switch."""
+
+    id: str = field(default_factory=new_id)
+    cancel: Cancel = field(default_factory=Cancel)
+    steps: int = 0
+    usage: Usage = field(default_factory=Usage)
+    spent: float = 0.0  # On the replies whose price is known.
+    sensitive_before: dict[str, str] | None = None
+    checkpoints_failed: bool = False
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    question_lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class TurnEnded(Exception):
+    """A limit or a failure ends the turn. Its arguments are the reason and a sentence for the user."""
+
+
+class LoopGuard:
+    """Counts how often a step repeats, calls and results alike, with nothing new in between."""
+
+    def __init__(self) -> None:
+        self._known: set[int] = set()
+        self._repeats: Counter[int] = Counter()
+
+    def repeats(self, calls: list[Json], results: list[Message]) -> int:
+        step = hash(
+            to_json([[call["name"], call["arguments"]] for call in calls]) + to_json(text_of(results))
+        )
+        if step in self._known:
+            self._repeats[step] += 1
+        else:
+            self._known.add(step)
+            self._repeats.clear()
+        return self._repeats[step]
+
+
+class Agent:
+    """The loop and its state. It never prints or reads input: events go out, and approvals come in."""
+
+    def __init__(
+        self,
+        brain: Brain | None = None,
+        *,
+        project: Path | str | None = None,
+        mode: str = "act",
+        approve: Approve | None = None,
+        on_event: Emit | None = None,
+        tools: Mapping[str, Tool] | None = None,
+        max_steps: int | None = None,
+        max_cost: float | None = None,
+    ) -> None:
+        if mode not in MODES:
+            raise UserError(f"There is no mode '{mode}'. Choose from {', '.join(MODES)}.")
+        self.brain, self.mode, self.approve, self.on_event = brain, mode, approve, on_event
+        self.max_steps, self.max_cost = max_steps, max_cost
+        self.tools = self._own_tools = dict(TOOLS if tools is None else tools)
+        self.state: Json = {}  # For extensions, each under its own name.
+        self.parent: Agent | None = None
+        self.usage = Usage()
+        self._project = project
+        self._session = Session(None, self.notify)
+        self._turn = Turn()
+        self._secrets = Secrets()
+        self._seen: dict[Path, tuple[str, float]] = {}
+        self._always_allowed: set[str] = set()
+        self._steering: deque[str] = deque()
+        self._cleanups = ExitStack()
+        self._window_limit = sys.maxsize  # Lowered when a provider shows that its window is smaller.
+        self._compacted_to = 0
+        # `App.new_agent` connects these.
+        self._additions = Additions()
+        self._chosen_tools: list[str] | None = None if tools is None else list(tools)
+        self._checkpoints: Checkpoints | None = None
+        self._make_brain: Callable[[str], Brain] = lambda name: HttpBrain(name, os.environ)
+
+    @functools.cached_property
+    def project(self) -> Path:
+        return Path(self._project or ".").resolve()
+
+    @functools.cached_property
+    def _shell(self) -> Shell:
+        return Shell(self.project)
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._session.messages
+
+    @property
+    def session_id(self) -> str:
+        return self._session.id
+
+    @property
+    def model(self) -> str:
+        return getattr(self.brain, "name", "none")
+
+    @property
+    def window(self) -> int:
+        return min(getattr(self.brain, "window", Model().window), self._window_limit)
+
+    @property
+    def commands(self) -> dict[str, SlashCommand]:
+        return {**COMMANDS, **self._additions.commands}
+
+    def emit(self, event: Event) -> None:
+        if self.on_event:
+            self.on_event(event)
+
+    def notify(self, text: str) -> None:
+        self.emit({"type": "notice", "text": self._secrets.mask(text)})
+
+    def stop(self) -> None:
+        """End the running turn. Any thread may call this."""
+        self._turn.cancel.set()
+
+    def steer(self, text: str) -> None:
+        """Give the running turn more to go by, at its next step. Any thread may call this."""
+        self._steering.append(text)
+
+    def on_close(self, cleanup: Callable[[], object]) -> None:
+        self._cleanups.callback(cleanup)
+
+    def close(self) -> None:
+        """End background jobs and release the log."""
+        self._cleanups.close()
+        self._session.close()
+        if not self.parent and "_shell" in vars(self):
+            self._shell.close()
+
+    def spawn(self, *, read_only: bool = False, on_event: Emit | None = None) -> Agent:
+        """A sub-agent for the running turn: a fresh history, and never more permission than this one."""
+        mode = "plan" if read_only else self.mode
+        child = Agent(self.brain, project=self.project, mode=mode, approve=self.approve, on_event=on_event)
+        child.parent, child._own_tools, child.usage = self, self._own_tools, self.usage
+        shared = (
+            "max_steps max_cost _turn _shell _secrets _additions _chosen_tools _checkpoints _always_allowed"
+        )
+        for name in shared.split():
+            setattr(child, name, getattr(self, name))
+        child._session = Session(self._session.store, self.notify, prefix="task-")
+        return child
+
+    # ---- A turn ----
+
+    def handle_input(self, text: str, *, context: str = "", images: Sequence[Json] = ()) -> str:
+        """Take a line as the user typed it, and return the answer. `context` is added to it as plain data."""
+        line = text.strip()
+        if line in ("/q", "/quit", "/exit"):
+            raise AgentStop
+        if not (line or context or images):
+            return ""
+        self._turn = Turn()
+        try:
+            if command := re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", line, re.S):
+                return self._run_command(command[1], f"{command[2] or ''}\n\n{context}".strip())
+            if not self.brain:
+                return f"You said: {line}\nNo brain is connected."
+            if line.startswith("!"):
+                return self._run_own_command(line[1:])
+            attached = self._attachments(line)
+            message = "\n\n".join(filter(None, [line, context, attached.text]))
+            return self._run_turn(message or "See the image.", [*images, *attached.images], line or context)
+        except Cancelled:
+            self.notify("Stopped.")
+        except (UserError, ProviderError, OSError) as error:
+            self.emit({"type": "error", "text": self._secrets.mask(str(error))})
+            return self._secrets.mask(str(error))
+        return ""
+
+    def run(self, prompt: str) -> str:
+        """One turn on a text that is taken as it stands, with no /, ! or @."""
+        self._turn = self._turn if self.parent else Turn()
+        return self._run_turn(prompt, [], prompt)
+
+    def _run_turn(self, text: str, images: list[Json], title: str) -> str:
+        answer, reason, problem = "", "done", ""
+        try:
+            self._begin_turn(text, images, title)
+            answer = self._loop()
+        except (Cancelled, KeyboardInterrupt):
+            self.stop()
+            reason, problem = "interrupted", "Stopped."
+        except TurnEnded as ending:
+            reason, problem = ending.args
+        except (ProviderError, UserError) as error:
+            reason, problem = "error", self._secrets.mask(str(error))
+        finally:
+            self._session.mend()
+            files = [] if self.parent else self._finish_changes()
+        turn, fill = self._turn, self._session.tokens() / self.window if self.messages else 0
+        totals = {"steps": turn.steps, "usage": turn.usage.tokens, "cost": turn.usage.cost, "files": files}
+        outcome = {"reason": reason, "answer": answer, "problem": problem, "session": self.session_id}
+        self.emit({"type": "done", **outcome, **totals, "window_used": round(fill, 3)})
+        return answer or problem
+
+    def _loop(self) -> str:
+        """Ask the model, run its calls, and again, until it answers with none."""
+        guard, nudges = LoopGuard(), 0
+        while True:
+            self._check_limits()
+            self._add_news()
+            reply = self._think()
+            if calls := reply.get("calls"):
+                results = self._run_calls(calls)
+                repeats = guard.repeats(calls, results)
+                if repeats >= MAX_REPEATS:
+                    raise TurnEnded(
+                        "loop", "Stopped: the model kept making the same call with the same result."
+                    )
+                if repeats >= 2:
+                    self._session.add(
+                        note("That call keeps giving the same result. Do something else, or stop.")
+                    )
+            elif self._steering:
+                continue
+            elif objection := self._objection_to(reply):
+                if (nudges := nudges + 1) > MAX_NUDGES:
+                    raise TurnEnded("error", f"The model did not get past this: {one_line(objection, 200)}")
+                self.notify(f"Sent back to the model: {one_line(objection)}")
+                self._session.add(note(objection))
+            else:
+                return str(reply["content"])
+
+    def _begin_turn(self, text: str, images: list[Json], title: str) -> None:
+        if not self.brain:
+            raise UserError("No brain is connected.")
+        self._learn_secrets()
+        text, title = self._secrets.mask(text), self._secrets.mask(clip(title, 2000))
+        self.emit({"type": "turn", "text": title})
+        window = self._turn.cancel.run(lambda: self.window)  # The first time, this may ask the server.
+        if len(text) > min(window * 4, MESSAGE_LIMIT):
+            size = f"This message has {len(text):,} characters, more than fits"
+            raise UserError(
+                f"{size} ({min(window * 4, MESSAGE_LIMIT):,}). Save it to a file and name the file."
+            )
+        self._session.mend()
+        self._prepare_context()
+        self._turn.id = self._turn.id if self.parent else new_id()
+        self._session.record("turn", prompt=title, checkpoint=self._turn.id)
+        self._session.add({"role": "user", "content": text, **({"images": images} if images else {})})
+
+    def _learn_secrets(self) -> None:
+        self._secrets.learn(os.environ)
+        self._secrets.learn_files(self.project.glob("*.env*"))
+
+    def _prepare_context(self) -> None:
+        """Settle the tools and the system prompt. Both stay as they are unless the tools have changed."""
+        added, chosen = self._additions, self._chosen_tools
+        tools = dict(self._own_tools)
+        for name, tool in added.tools.items():
+            is_wanted = name in chosen if chosen is not None else self.window > SMALL_WINDOW or name in TOOLS
+            if is_wanted and self._hook(added.conditions.get(name, lambda agent: True), self):
+                tools[name] = tool
+        self.tools = tools
+        descriptions = [describe_tool(name, tool) for name, tool in self.tools.items()]
+        if descriptions != self._session.tools or not self._session.system:
+            self._session.tools, self._session.system = descriptions, self._system_prompt()
+            self._session.rewrite(self.messages)
+
+    def _system_prompt(self) -> str:
+        listing = one_line(" ".join(list_folder(self.project, self.project, self._shell.hidden)), 400)
+        facts = f"{sys.platform}, {time.strftime('%Y-%m-%d')}. Project folder: {listing or 'empty'}"
+        parts = [SYSTEM_PROMPT, f"Environment: {facts}"]
+        parts += [self._hook(prompt, self) for prompt in self._additions.prompts]
+        folders = folders_from_root(self.project)
+        choices = [(folder / "AGENTS.md", folder / "CLAUDE.md") for folder in folders]
+        for paths in [*choices, (self.project / ".nanocode/memory.md",)]:
+            for path in [path for path in paths if os.path.isfile(path)][:1]:
+                if path.resolve().is_relative_to(folders[0]):  # A link could lead to a private file.
+                    text, limit = read_text(path).strip(), min(INSTRUCTIONS_LIMIT, self.window)
+                    parts.append(f"# {os.path.relpath(path, self.project)}\n{clip(text, limit)}")
+                    if len(text) > limit:
+                        self.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
+        return self._secrets.mask("\n\n".join(filter(None, parts)))
+
+    def _hook(self, hook: Callable[..., Any], *arguments: object) -> Any:
+        """Call an extension. If it fails, say so and go on without it."""
+        try:
+            return hook(*arguments)
+        except (Cancelled, AgentStop, UserError):
+            raise
+        except (Exception, SystemExit) as error:
+            self.notify(f"{getattr(hook, '__module__', 'An extension')} failed and was skipped: {error!r}")
+            return None
+
+    def _check_limits(self) -> None:
+        self._turn.cancel.check()
+        if self.max_steps is not None and self._turn.steps >= self.max_steps:
+            raise TurnEnded("max_steps", f"Stopped at the limit of {self.max_steps} steps.")
+        if self.max_cost is not None and self._turn.spent >= self.max_cost:
+            raise TurnEnded("max_cost", f"Stopped at the cost limit of ${self.max_cost:g}.")
+
+    def _add_news(self) -> None:
+        """Tell the model what the user has typed, or switched, since its last step."""
+        while self._steering:
+            text = self._secrets.mask(self._steering.popleft())
+            self._session.add({"role": "user", "content": text, "steering": True})
+            self.emit({"type": "steering", "text": text})
+        told = next((message["mode"] for message in reversed(self.messages) if "mode" in message), "act")
+        if told != self.mode:
+            self._session.add(note(MODES[self.mode], mode=self.mode))
+
+    def _objection_to(self, reply: Message) -> str:
+        """Why a reply without calls cannot be the end of the turn, if it cannot."""
+        if reply.get("cut"):
+            return "Your reply hit the output limit. Go on, in smaller parts."
+        if not reply["content"].strip():
+            return "Your reply was empty. Go on with the task, or give your answer."
+        hooks = () if self.parent else self._additions.turn_end
+        objections = (self._hook(hook, self._context(new_id()), reply["content"]) for hook in hooks)
+        return self._secrets.mask(clip(str(next(filter(None, objections), "")), self._result_limit()))
+
+    # ---- Asking the model ----
+
+    def _think(self) -> Message:
+        """One reply, added to the history. History that a provider turns down is cut down and tried again."""
+        session = self._session
+        if session.tokens() > max(self.window * 0.8, self._compacted_to + self.window * 0.05):
+            self._compact()
+        for attempts_left in (2, 1, 0):
+            try:
+                reply = self._request(session.system, session.messages, session.tools, show=True)
+                break
+            except ProviderError as error:
+                if not (attempts_left and self._recover_from(error)):
+                    raise
+        reply = self._tidy(reply)
+        if reply["content"].strip() or reply.get("calls"):  # A blank one would spoil every later request.
+            session.add(reply)
+        self.emit({"type": "reply", "text": reply["content"], "final": not reply.get("calls")})
+        return reply
+
+    def _request(self, system: str, messages: list[Message], tools: list[Json], show: bool) -> Message:
+        def relay(event: Event) -> None:
+            kinds.add(event["type"])
+            if event["type"] in ("retry", "notice"):
+                self.emit({**event, "text": self._secrets.mask(event["text"])})
+            elif show:
+                self.emit(event)
+
+        assert self.brain
+        kinds: set[str] = set()
+        turn = self._turn
+        self.emit({"type": "request"})
+        reply = {"content": "", **self.brain.think(system, messages, tools, relay, turn.cancel)}
+        if "text" not in kinds and reply["content"]:
+            relay({"type": "text", "text": reply["content"]})
+        usage = reply.get("usage", {})
+        with turn.lock:
+            if self.max_cost is not None and usage.get("cost") is None and turn.usage.cost is not None:
+                self.notify(f"The price of {self.model} is unknown, so the cost limit cannot be enforced.")
+            turn.steps += show
+            turn.spent += usage.get("cost") or 0
+            turn.usage.add(usage)
+            self.usage.add(usage)
+        return reply
+
+    def _tidy(self, reply: Message) -> Message:
+        """A reply as it is stored: with calls recovered from text, and ids that suit any provider."""
+        # A round trip through UTF-16 joins a surrogate pair that came in two pieces.
+        content = reply["content"].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        calls = [{"id": "", "arguments": {}, **call} for call in reply.get("calls") or ()]
+        if not calls and not reply.get("cut") and (calls := calls_written_as_text(content, self.tools)):
+            content, reply = "", {**reply, "opaque": None}
+        used = {message["call_id"] for message in self.messages if "call_id" in message} if calls else set()
+        for call in calls:
+            if call["id"] in used or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", call["id"]):
+                call["id"] = f"call_{new_id()}"
+            used.add(call["id"])
+            call["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64] or "unnamed"
+        if calls and reply.get("cut"):
+            calls[-1].update(arguments={}, cut=True)
+        kept = {name: value for name, value in {**reply, "calls": calls}.items() if value}
+        return {**kept, "role": "assistant", "content": self._secrets.mask(content)}
+
+    def _recover_from(self, error: ProviderError) -> bool:
+        if error.kind == "overflow" and len(self.messages) > 1:
+            self._window_limit = max(min(self.window, self._session.tokens()), 2048)
+            self._compact(force=True)
+            return True
+        if error.kind != "rejected":
+            return False
+        is_signed = any("opaque" in message for message in self.messages)
+        if is_signed and re.search("thinking|signature|reasoning|encrypted|bound to", str(error)):
+            self.notify("The provider turned down the earlier thinking, so it is dropped.")
+            self._session.rewrite(self.messages)
+            return True
+        if images_of(self.messages):
+            self.notify(f"The request was turned down, so its images are dropped. {error}")
+            self._session.rewrite(slimmed(message, sys.maxsize) for message in self.messages)
+            return True
+        return False
+
+    def _compact(self, focus: str = "", force: bool = False) -> None:
+        """Make room: drop old tool output in one batch, and summarise only if that is not enough."""
+        session, window, before = self._session, self.window, self._session.tokens()
+        start = recent_start(self.messages, min(window // 2, session.size // 4 if force else session.size))
+        old, recent = self.messages[:start], self.messages[start:]
+        if sum(map(size_of, recent)) > window:
+            recent = [slimmed(message, window // len(recent)) for message in recent]
+        kept = [slimmed(message, 200) for message in old]
+        if old and (force or before * sum(map(size_of, kept + recent)) / session.size > window * 0.5):
+            if sum(map(size_of, recent)) > window * 1.5 and recent[0]["role"] == "assistant":
+                old, recent = old + recent, []  # The last call's arguments are themselves too long to keep.
+            kept = [carried_over(old, recent, self._summarise(old, focus), window // 2)]
+        session.system = self._system_prompt()
+        session.rewrite(kept + recent)
+        self._compacted_to = session.tokens()
+        self.notify(f"Compacted the history from about {before:,} to {self._compacted_to:,} tokens.")
+        self._add_news()
+
+    def _summarise(self, messages: list[Message], focus: str) -> str:
+        self.emit({"type": "request", "text": "Compacting"})
+        text, room = transcript(messages, 600), self.window * 3 // 2
+        for _ in range(3):
+            request = f"{clip(text, room)}\n\nWrite the notes now. {focus}".strip()
+            try:
+                reply = self._request(SUMMARY_PROMPT, [{"role": "user", "content": request}], [], show=False)
+                return self._secrets.mask(clip(reply["content"].strip(), self.window // 3))
+            except ProviderError as error:
+                self.notify(f"The summary failed: {error}")
+                if error.kind != "overflow":
+                    break
+                room = min(room, len(text)) // 3
+        return ""
+
+    # ---- The gate ----
+
+    def _run_calls(self, calls: list[Json]) -> list[Message]:
+        """Neighbouring reads run side by side, and everything else in order."""
+        results = []
+        for only_reads, group in itertools.groupby(calls, key=lambda call: self._effect(call) == "read"):
+            waiting = list(group)
+            while batch := waiting[: 8 if only_reads else 1]:
+                del waiting[: len(batch)]
+                jobs = [
+                    functools.partial(self._answer_call, call, self._context(call["id"])) for call in batch
+                ]
+                for finish in [Task(job).result for job in jobs] if len(jobs) > 1 else jobs:
+                    results.append(finish())
+                    self._session.add(results[-1])
+        self._turn.cancel.check()
+        return results
+
+    def _result_limit(self) -> int:
+        return max(min(30_000, self.window * 3 // 4), 1500)
+
+    def _context(self, call_id: str) -> Context:
+        def emit(event: Event) -> None:
+            self.emit({**event, "id": call_id, "text": self._secrets.mask(event["text"])})
+
+        cancel, limit, read_only = self._turn.cancel, self._result_limit(), self.mode == "plan"
+        return Context(self, call_id, cancel, limit, self._shell, self._secrets, self._seen, read_only, emit)
+
+    def _nested_call(self, outer: Context, name: str, arguments: Json) -> str:
+        call = {"id": f"{outer.call_id}-{new_id()}", "name": name, "arguments": arguments}
+        # The result goes to code and not to the model, so it may be large.
+        result = self._answer_call(
+            call, replace(self._context(str(call["id"])), limit=TEXT_LIMIT), outer.call_id
+        )
+        outer.cancel.check()
+        if result["error"]:
+            raise ToolError(result["content"])
+        return "" if result["content"] in ("[no output]", "[empty file]") else str(result["content"])
+
+    def _answer_call(self, call: Json, ctx: Context, parent: str | None = None) -> Message:
+        """Every call gets a result, whatever goes wrong."""
+        about = {"id": call["id"], "name": call["name"], **({"parent": parent} if parent else {})}
+        self.emit({"type": "tool_call", **about, "arguments": call["arguments"]})
+        result, failed = Result("Stopped by the user before this call finished."), True
+        try:
+            result, failed = self._gate(call, ctx), False
+        except Cancelled:
+            pass
+        except ToolError as error:
+            result = Result(str(error))
+        except (Exception, SystemExit) as error:
+            result = Result(f"{type(error).__name__}: {error}. Check the arguments, or try another way.")
+        message = tool_message(
+            call, Result(clip(self._secrets.mask(result.text), ctx.limit), result.images), failed
+        )
+        self.emit(
+            {"type": "tool_result", **about, "content": clip(message["content"], 30_000), "error": failed}
+        )
+        return message
+
+    def _gate(self, call: Json, ctx: Context) -> Result:
+        """The one way to a tool: check the call, get permission, checkpoint, run."""
+        ctx.cancel.check()
+        name = call["name"]
+        if call.get("cut"):
+            raise ToolError("Not run: the output limit cut this call off. Work in smaller parts.")
+        if not (tool := self.tools.get(name) or self._hidden_tool(name, ctx)):
+            raise ToolError(f"There is no tool '{name}'. Use one of: {', '.join(self.tools)}.")
+        arguments = fit_arguments(describe_tool(name, tool), call)
+        effect = self._effect({"name": name, "arguments": arguments})
+        if effect != "read" and (mask := self._secrets.mask_in(to_json(arguments).decode())):
+            raise ToolError(f"{mask} stands for a hidden value. Leave it out, and edit around it.")
+        for hook in self._additions.before_tool:
+            if objection := hook(ctx, name, arguments):
+                raise ToolError(objection)
+        change = PLANNERS[tool](ctx, **arguments) if tool in PLANNERS else None
+        self._permit(ctx, name, effect, arguments, change)
+        with ExitStack() as stack:
+            if effect in ("change", "run", "outside"):
+                stack.enter_context(self._changing(change.path if change else None))
+            work = functools.partial(tool, ctx, **arguments)
+            value = ctx.cancel.run(work) if effect in ("read", "network") else work()
+            result = value if isinstance(value, Result) else Result("" if value is None else str(value))
+            for after in self._additions.after_tool:
+                if remark := self._hook(after, ctx, name, arguments, result.text):
+                    result = result._replace(text=f"{result.text}\n{remark}")
+        return result
+
+    def _hidden_tool(self, name: str, ctx: Context) -> Tool | None:
+        """A core tool that is left out of the model's list is still there for code that the model runs."""
+        return TOOLS.get(name) if ctx.limit == TEXT_LIMIT else None
+
+    def _effect(self, call: Json) -> Effect:
+        tool = self.tools.get(call["name"]) or TOOLS.get(call["name"], read)
+        effect = self._additions.effects.get(tool) or EFFECTS.get(tool, "change")
+        return effect if isinstance(effect, str) else self._hook(effect, call["arguments"]) or "outside"
+
+    def _permit(
+        self, ctx: Context, name: str, effect: Effect, arguments: Json, change: Change | None
+    ) -> None:
+        """Allow, ask or refuse, by the mode and by what the call would do."""
+        if effect in ("read", "gated"):
+            return
+        is_plan = change is not None and change.path == self.project / "PLAN.md" and not self.parent
+        is_confined = effect == "run" and self._shell.sandbox and arguments.get("access") != "full"
+        if self.mode == "plan" and not (is_plan or is_confined or effect == "network"):
+            raise ToolError(
+                "Plan mode is read-only. Explore with read and grep, and put your plan in PLAN.md."
+            )
+        detail = (
+            arguments.get("command") or arguments.get("code") or json.dumps(arguments, ensure_ascii=False)
+        )
+        if change:
+            path = change.path.relative_to(self.project).as_posix()
+            if self.mode == "ask":
+                self._confirm(
+                    ctx, f"Change {path}?", unified_diff(path, change.old, change.new), "edits", "diff"
+                )
+        elif effect == "run":
+            self._permit_run(ctx, name, arguments, str(detail))
+        elif effect == "network" and not self._shell.network:
+            self._confirm(ctx, f"Let {name} use the network?", str(detail), "network access")
+        elif effect == "outside":
+            scope = f"{name} {arguments.get('server', '')}".strip()
+            self._confirm(ctx, f"Run {name}? It acts outside the sandbox.", str(detail), scope)
+        elif self.mode == "ask":
+            self._confirm(ctx, f"Run {name}?", str(detail), name)
+
+    def _permit_run(self, ctx: Context, name: str, arguments: Json, detail: str) -> None:
+        """Put all the reasons to ask about a command into one question."""
+        verdict = check_command(arguments.get("command", ""), self.project, self._shell.environment)
+        if verdict.action == "refuse":
+            raise ToolError(
+                f"Refused: {verdict.reason}. Find a way that stays in the project, or ask the user."
+            )
+        access = arguments.get("access") if self._shell.sandbox else None
+        reasons = {f"commands where {verdict.reason}": verdict.reason} if verdict.reason else {}
+        if access == "full":
+            reasons["commands outside the sandbox"] = "it runs outside the sandbox"
+        elif access == "network" and not self._shell.network:
+            reasons["network access"] = "it uses the network"
+        if self.mode == "ask" or not self._shell.sandbox:
+            reasons[f"ordinary {name} calls"] = ""
+        if reasons := {scope: why for scope, why in reasons.items() if scope not in self._always_allowed}:
+            stakes = "; ".join(filter(None, reasons.values()))
+            title = f"Run this? {stakes[0].upper()}{stakes[1:]}." if stakes else "Run this?"
+            if self._confirm(ctx, title, detail, " and ".join(reasons), "command"):
+                self._always_allowed.update(reasons)
+
+    def _confirm(self, ctx: Context, title: str, detail: str, scope: str, kind: str = "text") -> bool:
+        """Raise ToolError unless the user says yes. Returns whether it was an "always"."""
+        with self._turn.question_lock:
+            ctx.cancel.check()
+            if scope in self._always_allowed:
+                return True
+            if not self.approve:
+                why = "Not run: this needs the user's approval, and there is no terminal to ask on"
+                raise ToolError(
+                    f"{why} ({title}) Find another way, or say what you need; --yes approves all."
+                )
+            question = {"id": ctx.call_id, "title": title, "detail": self._secrets.mask(detail), "kind": kind}
+            answer = self.approve({**question, "scope": scope})
+            answer = answer if isinstance(answer, Answer) else Answer(answer is True)
+            ctx.cancel.check()
+            if not answer.allow:
+                raise ToolError(
+                    f"The user said no. {answer.reason or 'Do not retry; find another way, or ask.'}"
+                )
+            self._always_allowed.update([scope] if answer.always else [])
+            return answer.always
+
+    @contextmanager
+    def _changing(self, path: Path | None) -> Iterator[None]:
+        turn, checkpoints = self._turn, self._checkpoints
+        with turn.lock:
+            if turn.sensitive_before is None:
+                turn.sensitive_before = sensitive_files(self.project)
+            try:
+                if checkpoints and not turn.checkpoints_failed:
+                    checkpoints.before_change(turn.id, path, self._shell.has_background_jobs())
+            except OSError as error:
+                turn.checkpoints_failed = True
+                self.notify(f"Undo may not cover this turn: {error}")
+        try:
+            yield
+        finally:
+            if checkpoints and not turn.checkpoints_failed:
+                checkpoints.after_change()
+
+    def _finish_changes(self) -> list[str]:
+        """Close the turn's checkpoint, and return the files that it changed."""
+        if (before := self._turn.sensitive_before) is None:
+            return []
+        if names := sorted({name for name, _ in before.items() ^ sensitive_files(self.project).items()}):
+            self.notify(
+                f"This turn changed {', '.join(names)}, which can run code outside the sandbox. Look it over."
+            )
+        try:
+            changes = self._checkpoints.finish(self._shell.has_background_jobs()) if self._checkpoints else {}
+        except OSError as error:
+            self.notify(f"Undo may not cover this turn: {error}")
+            return []
+        if self._checkpoints and self._checkpoints.too_big:
+            self.notify("This folder is too big to checkpoint: undo covers write and edit, but not commands.")
+        return [name for name, states in changes.items() if not (states[1] or states[0] or "").endswith(":")]
+
+    # ---- What the user types ----
+
+    def _run_command(self, name: str, argument: str) -> str:
+        if name not in self.commands:
+            guess = difflib.get_close_matches(name, [*self.commands, "q"], 1, 0.5)
+            raise UserError(
+                f"There is no /{name}. " + (f"Did you mean /{guess[0]}?" if guess else "Try /help.")
+            )
+        command = self.commands[name]
+        text = (
+            command(self, argument) if command is COMMANDS.get(name) else self._hook(command, self, argument)
+        )
+        if text:
+            self.emit({"type": "info", "text": text, "kind": "diff" if name == "diff" else "text"})
+        return text or ""
+
+    def _run_own_command(self, command: str) -> str:
+        """`!command` is the user's own, so it runs outside the sandbox. The model sees its output."""
+        self._learn_secrets()
+        self._prepare_context()
+        ctx = self._context(new_id())
+        self.emit({"type": "request", "text": "Running"})
+        output, status = self._shell.run(command, 3600, "full", False, ctx.limit, ctx.cancel, ctx.emit)
+        output = self._secrets.mask(output + (f"\n[exit status {status}]" if status else "")).lstrip("\n")
+        self._session.mend()
+        self._session.add(note(f"The user ran `{self._secrets.mask(command)}`:\n{output}"))
+        self.emit({"type": "info", "text": output or "[no output]", "kind": "text"})
+        return output
+
+    def _attachments(self, line: str) -> Result:
+        """The files named as @path. A word that names no file is just a word."""
+        texts, images = [], []
+        for quoted, bare in dict.fromkeys(re.findall(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))', line)):
+            paths = [
+                self.project / os.path.expanduser(name) for name in (quoted or bare, bare.rstrip(".,;:?!)"))
+            ]
+            if not (
+                path := next((one for one in paths if one != self.project and os.path.exists(one)), None)
+            ):
+                continue
+            name, ctx = quoted or bare.rstrip(".,;:?!)"), self._context(new_id())
+            # The user may attach from outside the project, though not by way of a link in it.
+            if name.startswith(("/", "~", "../")) and not within(path.resolve(), self._shell.hidden):
+                ctx.shell = replace(ctx.shell, readable=[path.resolve()])
+            try:
+                content = read(ctx, str(path))
+            except ToolError as error:
+                raise UserError(f"Nothing was sent, as @{name} cannot be attached: {error}") from None
+            texts.append(f"{name}:\n{fenced(content.rstrip())}" if isinstance(content, str) else "")
+            images += [] if isinstance(content, str) else list(content.images)
+            self.notify(f"Attached {name}.")
+        return Result("\n\n".join(filter(None, texts)), images)
+
+    # ---- Sessions ----
+
+    def sessions(self) -> list[Json]:
+        """This project's stored sessions, the latest first: id, time, title and path."""
+        return self._session.store.listing() if self._session.store else []
+
+    def turns(self) -> list[Json]:
+        """This session's tree, depth first: number, prompt, depth, branches_off and current."""
+        return self._session.tree().outline()
+
+    def resume(self, session_id: str) -> None:
+        """Continue a stored session, given its id or a part that only its id has."""
+        matches = [one["id"] for one in self.sessions() if session_id in one["id"]]
+        if len(matches) != 1:
+            raise UserError(f"{len(matches) or 'No'} sessions match '{session_id}'. /sessions lists them.")
+        if matches[0] == self.session_id:
+            return
+        session = Session(self._session.store, self.notify)
+        tree = session.open(matches[0])
+        if self._checkpoints and tree.turns and tree.head and session.id == matches[0]:
+            with suppress(OSError):
+                self._checkpoints.recover(
+                    str(tree.turns[-1].get("checkpoint")), tree.entries[tree.head]["time"]
+                )
+        self._switch_to(session)
+
+    def _switch_to(self, session: Session) -> None:
+        if session is not self._session:
+            self._session.close()
+        self._session, self._compacted_to = session, 0
+        self._seen.clear()
+        session.mend()
+        self.emit({"type": "session", "id": session.id})
+
+    def _travel(self, tree: Tree, target: str | None, with_files: bool, **mark: object) -> str:
+        """Move to another entry of the tree. The files go back to the fork, and forward from there."""
+        here, there = (
+            [str(turn.get("checkpoint")) for turn in tree.turns_to(tip)] for tip in (tree.head, target)
+        )
+        shared = len(os.path.commonprefix([here, there]))
+        route = [(turn, False) for turn in here[shared:][::-1]] + [(turn, True) for turn in there[shared:]]
+        outcomes: dict[str, str] = {}
+        if with_files and self._checkpoints:
+            for turn, forward in route:
+                outcomes |= {name: outcome for outcome, name in self._checkpoints.apply(turn, forward)}
+        self._session.load(tree, target)
+        self._session.record("move", **mark)
+        self._switch_to(self._session)
+        groups = itertools.groupby(
+            sorted(outcomes, key=lambda name: outcomes[name]), key=lambda name: outcomes[name]
+        )
+        return "".join(f"\n{outcome}: {clip(', '.join(names), 2000)}" for outcome, names in groups)
+
+
+# ---- Slash commands. The docstring is the help text. ----
+
+
+def command_help(agent: Agent, argument: str) -> str:
+    """Show this list"""
+    rows = [(f"/{name}", one_line(command.__doc__ or "", 90)) for name, command in agent.commands.items()]
+    rows += [("/q", "Quit (or Ctrl-D). Ctrl-C stops a turn, and a line typed during one steers it")]
+    rows += [("@path", "Attach a file or an image"), ("!command", "Run it yourself and share the output")]
+    return "\n".join(f"{name:<12} {text}" for name, text in rows)
+
+
+def command_mode(agent: Agent, argument: str) -> str:
+    """[plan|ask|act]: read-only, approve each change, or go ahead"""
+    if argument and argument not in MODES:
+        raise UserError(f"There is no mode '{argument}'. Choose from {', '.join(MODES)}.")
+    agent.mode = argument or agent.mode
+    return f"Mode: {agent.mode}"
+
+
+def command_model(agent: Agent, argument: str) -> str:
+    """[PROVIDER/NAME]: show or switch the model"""
+    if argument:
+        agent.brain, agent._window_limit, agent._compacted_to = agent._make_brain(argument), sys.maxsize, 0
+    return f"Model: {agent.model}"
+
+
+def command_cost(agent: Agent, argument: str) -> str:
+    """Tokens and cost since this program started"""
+    return usage_text(agent.usage.tokens, agent.usage.cost)
+
+
+def usage_text(tokens: Mapping[str, int], cost: float | None) -> str:
+    share = tokens["cached"] / max(tokens["input"], 1)
+    price = "cost unknown" if cost is None else f"${cost:.4f}" if cost else "$0"
+    return f"{tokens['input']:,} in ({share:.0%} cached) · {tokens['output']:,} out · {price}"
+
+
+def command_remember(agent: Agent, argument: str) -> str:
+    """TEXT: add a line to .nanocode/memory.md"""
+    if not argument:
+        raise UserError("Say what to remember: /remember TEXT")
+    path = agent.project / ".nanocode/memory.md"
+    if not path.resolve().is_relative_to(agent.project):
+        raise UserError(".nanocode/memory.md is a link that leads out of the project. Remove the link.")
+    old = path.read_bytes() if path.exists() else b""
+    replace_file(path.resolve(), old + b"\n" * (old[-1:] not in (b"", b"\n")) + f"- {argument}\n".encode())
+    if agent.messages:  # The system prompt stays as it is until the next session.
+        agent._session.add(note(f"The user added this to your memory: {agent._secrets.mask(argument)}"))
+    return "Remembered."
+
+
+def command_compact(agent: Agent, argument: str) -> None:
+    """[FOCUS]: summarise the history to make room"""
+    if not (agent.brain and len(agent.messages) > 1):
+        raise UserError("There is nothing to compact yet.")
+    agent._compact(f"Focus on: {argument}" if argument else "", force=True)
+
+
+def command_diff(agent: Agent, argument: str) -> str:
+    """[last]: show what the agent changed in this session, or in its last turn"""
+    tree = agent._session.tree()
+    turns = [str(turn.get("checkpoint")) for turn in tree.turns_to(tree.head)][
+        -1 if argument == "last" else 0 :
+    ]
+    diff = agent._checkpoints.diff(turns) if agent._checkpoints else ""
+    return agent._secrets.mask(clip(diff, 200_000)).rstrip("\n") or "No changes."
+
+
+def command_undo(agent: Agent, argument: str) -> str:
+    """Take back the last turn, files and conversation"""
+    tree = agent._session.tree()
+    if not (turns := tree.turns_to(tree.head)):
+        raise UserError("There is nothing to undo. For an earlier session's turn, /resume it first.")
+    report = agent._travel(tree, turns[-1]["parent"], True, left=tree.head, files=True)
+    return f"Undid: {one_line(turns[-1].get('prompt', ''))}{report}"
+
+
+def command_redo(agent: Agent, argument: str) -> str:
+    """Reverse the last /undo or /rewind"""
+    tree = agent._session.tree()
+    moves = itertools.takewhile(lambda entry: entry["type"] == "move", reversed(tree.branch(tree.head)))
+    if not (move := next((move for move in moves if str(move.get("left")) in tree.entries), None)):
+        raise UserError("There is nothing to redo.")
+    return "Redone." + agent._travel(tree, move["left"], bool(move.get("files")))
+
+
+def command_tree(agent: Agent, argument: str) -> str:
+    """Show this session's turns and branches"""
+    lines = []
+    for row in agent.turns():
+        indent = "│ " * (row["depth"] - row["branches_off"]) + "├─" * row["branches_off"]
+        lines.append(f"{indent}{'●' if row['current'] else '○'} {row['number']}  {one_line(row['prompt'])}")
+    return "\n".join(lines) or "No turns yet."
+
+
+def command_rewind(agent: Agent, argument: str) -> str:
+    """N [files]: continue from just after turn N (0 is the start), on a new branch"""
+    tree = agent._session.tree()
+    if not (tree.turns and (match := re.fullmatch(r"(\d{1,9})(\s+files)?", argument))) or int(match[1]) > len(
+        tree.turns
+    ):
+        raise UserError(
+            f"{command_tree(agent, '')}\nName a turn: /rewind N, or /rewind N files to take the files too."
+        )
+    number, files = int(match[1]), bool(match[2])
+    target = tree.end_of(tree.turns[number - 1]) if number else tree.turns[0]["parent"]
+    report = agent._travel(tree, target, files, left=tree.head, files=files)
+    return f"Now after turn {number}." + (report if files else " The files are as they were.")
+
+
+def command_new(agent: Agent, argument: str) -> str:
+    """Start a new session"""
+    agent._switch_to(Session(agent._session.store, agent.notify))
+    return "Started a new session."
+
+
+def command_fork(agent: Agent, argument: str) -> str:
+    """Continue in a copy of this session"""
+    tree, fork = agent._session.tree(), Session(agent._session.store, agent.notify)
+    if not tree.head:
+        raise UserError("There is no stored session to fork yet.")
+    fork.copy_from(tree.branch(tree.head))
+    fork.load(tree, tree.head)
+    agent._switch_to(fork)
+    return f"Now in the copy, {fork.id}."
+
+
+def command_sessions(agent: Agent, argument: str) -> str:
+    """List this project's sessions"""
+    lines = []
+    for number, one in enumerate(agent.sessions()[:30], 1):
+        when = time.strftime("%b %d %H:%M", time.localtime(one["time"]))
+        lines.append(
+            f"{'●' if one['id'] == agent.session_id else ' '}{number:>2}  {when}  {one['id']}  {one['title']}"
+        )
+    return "\n".join(lines) or "No sessions yet."
+
+
+def command_resume(agent: Agent, argument: str) -> str:
+    """NUMBER|ID: continue one of /sessions"""
+    if not argument:
+        raise UserError(f"{command_sessions(agent, '')}\nName one: /resume NUMBER")
+    numbered = {str(number): one["id"] for number, one in enumerate(agent.sessions()[:30], 1)}
+    agent.resume(numbered.get(argument, argument))
+    last = [
+        f"\n{one['role']}: {one_line(one['content'], 100)}"
+        for one in agent.messages
+        if one["role"] != "tool" and one["content"] and not one.get("note")
+    ]
+    return f"Resumed {agent.session_id}, with {len(agent.messages)} messages." + "".join(last[-2:])
+
+
+def command_export(agent: Agent, argument: str) -> str:
+    """[FILE]: save this branch as Markdown"""
+    tree = agent._session.tree()
+    logged = [entry["message"] for entry in tree.branch(tree.head) if entry["type"] == "message"]
+    path = agent.project / os.path.expanduser(argument or f"nanocode-{agent.session_id}.md")
+    if os.path.lexists(path):
+        raise UserError(f"{path.name} already exists. Name another file: /export FILE")
+    text = f"# Session {agent.session_id}\n\n{transcript(logged or agent.messages, sys.maxsize)}"
+    replace_file(path, text.encode("utf-8", "replace"))
+    return f"Saved {path}."
+
+
+COMMANDS: dict[str, SlashCommand] = {
+    "help": command_help,
+    "mode": command_mode,
+    "model": command_model,
+    "cost": command_cost,
+    "diff": command_diff,
+    "undo": command_undo,
+    "redo": command_redo,
+    "tree": command_tree,
+    "rewind": command_rewind,
+    "compact": command_compact,
+    "remember": command_remember,
+    "new": command_new,
+    "fork": command_fork,
+    "sessions": command_sessions,
+    "resume": command_resume,
+    "export": command_export,
+}
+
+
+# ======================================================================================================
+# Extensions
+# ======================================================================================================
+
+
+def positive(kind: Callable[[str], T]) -> Callable[[str], T]:
+    def number(text: str) -> T:
+        if not 0 < float(text) < float("inf"):
+            raise argparse.ArgumentTypeError(f"{text} is not a number above zero")
+        return kind(text)
+
+    return number
+
+
+def core_flags(add_help: bool) -> argparse.ArgumentParser:
+    description = "A coding agent for the project in the current folder."
+    parser = argparse.ArgumentParser(
+        "nanocode", description=description, add_help=add_help, allow_abbrev=False
+    )
+    add, switch = parser.add_argument, functools.partial(parser.add_argument, action="store_true")
+    add("-p", dest="task", metavar="TEXT", help="do one task and exit; piped input is added to it")
+    switch("--json", help="with -p: print events, one JSON object a line")
+    add("--model", metavar="PROVIDER/NAME", help=f"providers: {', '.join(PROVIDERS)}")
+    add("--base-url", metavar="URL", help="the provider's address")
+    add("--context-window", metavar="N", type=positive(int), help="the model's window, in tokens")
+    switch("--constrained", help="constrain replies to JSON, for a model with no tool calling")
+    add(
+        "--mode",
+        choices=list(MODES),
+        default="act",
+        help="read-only, approve each change, or go ahead (default)",
+    )
+    add("--tools", metavar="A,B", help="offer the model only these tools")
+    switch("--yes", help="answer yes to every question about a tool call")
+    switch("--trust", help="trust this project's extensions, MCP servers and settings for this run")
+    switch("--network", help="let sandboxed commands use the network")
+    add(
+        "--allow-write",
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="let sandboxed commands write here too",
+    )
+    switch("--no-sandbox", help="run commands without the sandbox; they ask first")
+    switch("-c", dest="continue_latest", help="continue the latest session")
+    add("--resume", metavar="ID", nargs="?", const="", help="continue a chosen session")
+    add("--max-steps", metavar="N", type=positive(int), help="model replies allowed in one turn")
+    add("--max-cost", metavar="USD", type=positive(float), help="dollars allowed in one turn")
+    add("--version", action="version", version=f"nanocode {__version__}")
+    return parser
+
+
+class NoModel(UserError):
+    """There is no key and no local server."""
+
+
+class App:
+    """One project's settings and extensions, and the maker of its agents. Each `setup(app)` is given it."""
+
+    def __init__(
+        self,
+        argv: Sequence[str] = (),
+        project: Path | str = ".",
+        *,
+        confirm: Callable[[str], bool] | None = None,
+        notify: Callable[[str], None] | None = None,
+    ) -> None:
+        self.project = Path(project).resolve()
+        self.config_folder = user_folder("XDG_CONFIG_HOME", ".config")
+        self.state_folder = user_folder("XDG_STATE_HOME", ".local/state")
+        self.project_state_folder = self.state_folder / "projects" / digest(os.fsencode(self.project))[:16]
+        self.confirm = confirm  # Asks whether to trust a file of the project's. None if nobody is there.
+        self.notify = notify or (lambda text: print(printable(text), file=sys.stderr))
+        self.argv = list(argv)
+        self.options = core_flags(add_help=False).parse_known_args(self.argv)[0]
+        self.settings = self._read_settings()
+        self._parser = core_flags(add_help=True)
+        self._store = SessionStore(self.project, self.project_state_folder / "sessions")
+        self._additions = Additions()
+        self._readable: list[Path] = []
+        self._starters: list[Callable[[App], None]] = []
+        self._front_ends: dict[str, Callable[[App], int]] = {}
+        self._cleanups = ExitStack()
+        self._status: list[str] = []
+        self._load_extensions()
+        self.options = self._parser.parse_args(self.argv)
+
+    # ---- The extension API. docs/extending.md explains it. ----
+
+    def tool(
+        self,
+        function: Tool,
+        *,
+        effect: Effect | Callable[[Json], Effect] = "change",
+        when: Callable[[Agent], bool] = lambda agent: True,
+    ) -> Tool:
+        """Add `function(ctx, typed arguments) -> str` as a tool, for the agents that `when` accepts."""
+        name = function.__name__
+        if (
+            not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
+            or effect not in typing.get_args(Effect)
+            and not callable(effect)
+        ):
+            raise TypeError(f"{name} needs a plain name, and an effect from {typing.get_args(Effect)}")
+        describe_tool(name, function)  # A bad signature should fail now, while its file is being loaded.
+        self._additions.tools[name], self._additions.effects[function] = function, effect
+        self._additions.conditions[name] = when
+        return function
+
+    def command(self, name: str, function: SlashCommand) -> None:
+        """Add /name. `function(agent, argument)` returns text to show; its docstring is the help."""
+        self._additions.commands[name] = function
+
+    def prompt(self, text: str | Callable[[Agent], str]) -> None:
+        """Add to the system prompt. A function is asked when a session begins."""
+        self._additions.prompts.append(text if callable(text) else lambda agent: text)
+
+    def before_tool(self, hook: Callable[[Context, str, Json], str | None]) -> None:
+        """`hook(ctx, name, arguments)` blocks the call by returning a reason, or by failing."""
+        self._additions.before_tool.append(hook)
+
+    def after_tool(self, hook: Callable[[Context, str, Json, str], str | None]) -> None:
+        """`hook(ctx, name, arguments, result)` may return text to add to the result."""
+        self._additions.after_tool.append(hook)
+
+    def turn_end(self, hook: Callable[[Context, str], str | None]) -> None:
+        """`hook(ctx, answer)` may return a message that sends the model back to work."""
+        self._additions.turn_end.append(hook)
+
+    def flag(self, name: str, *, front_end: Callable[[App], int] | None = None, **options: Any) -> None:
+        """Add a flag, with argparse's options. With it, `front_end(app)` runs in place of the terminal."""
+        destination = options.get("dest") or name.lstrip("-").replace("-", "_")
+        if not hasattr(self.options, destination):  # After /reload it is there already.
+            self._parser.add_argument(name, **options)
+        if front_end:
+            self._front_ends[destination] = front_end
+
+    def on_start(self, hook: Callable[[App], None]) -> None:
+        """`hook(app)` runs once the flags are read, before a model is chosen."""
+        self._starters.append(hook)
+
+    def on_close(self, cleanup: Callable[[], object]) -> None:
+        self._cleanups.callback(cleanup)
+
+    def allow_read(self, folder: Path) -> None:
+        """Let tools and commands read a folder outside the project."""
+        self._readable.append(folder.resolve())
+
+    def trusts(self, name: str, content: bytes) -> bool:
+        """Whether the user trusts this content of a project file. A yes is asked for once, and recorded."""
+        record = self.project_state_folder / "trusted" / digest(os.fsencode(name) + b"\0" + content)
+        if self.options.trust or record.exists():
+            return True
+        if self.confirm and self.confirm(
+            f"This project brings {name}, which can run code or redirect requests. Trust it?"
+        ):
+            self.project_state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(record, os.fsencode(name))
+            return True
+        self.notify(f"Ignored {name}: not trusted. Start on a terminal to be asked, or pass --trust.")
+        return False
+
+    def logs(self) -> list[Path]:
+        """The files of this project's sessions, those of sub-agents included."""
+        return self._store.paths()
+
+    def models(self) -> list[str]:
+        """The known models that there is a key for."""
+        return [name for name in MODELS if self.settings.get(PROVIDERS[name.partition("/")[0]].key_variable)]
+
+    def new_agent(
+        self, brain: Brain | None = None, *, approve: Approve | None = None, on_event: Emit | None = None
+    ) -> Agent:
+        """An agent with everything connected: model, sandbox, log, undo and extensions."""
+        options = self.options
+        chosen = None if options.tools is None else re.findall(r"[^,\s]+", options.tools)
+        known = {**TOOLS, **self._additions.tools}
+        if unknown := set(chosen or ()) - set(known):
+            raise UserError(f"There is no tool '{min(unknown)}'. Choose from {', '.join(known)}.")
+        agent = Agent(
+            brain or self._make_brain(self._model_name()),
+            project=self.project,
+            mode=options.mode,
+            approve=(lambda question: True) if options.yes else approve,
+            on_event=on_event,
+            tools={name: tool for name, tool in TOOLS.items() if chosen is None or name in chosen},
+            max_steps=options.max_steps,
+            max_cost=options.max_cost,
+        )
+        agent._shell = self._new_shell()
+        agent._session = Session(self._store, agent.notify)
+        agent._checkpoints = Checkpoints(self.project, self.project_state_folder, agent._shell.hidden)
+        agent._additions, agent._chosen_tools, agent._make_brain = self._additions, chosen, self._make_brain
+        agent._secrets.learn(self.settings)
+        self.on_close(agent.close)
+        return agent
+
+    def close(self) -> None:
+        self._cleanups.close()
+
+    # ---- Wiring ----
+
+    def _read_settings(self) -> dict[str, str]:
+        """The environment wins over the project's .env, and that over the user's."""
+        found = read_env_file(self.project / ".env")
+        settings = {
+            name: value for name, value in found.items() if name in (*KEY_VARIABLES, "NANOCODE_MODEL")
+        }
+        risky = {name: value for name, value in found.items() if needs_trust(name)}
+        if risky and self.trusts(f".env ({', '.join(risky)})", to_json(risky)):
+            settings |= risky
+        environment = {name: value for name, value in os.environ.items() if value}
+        return read_env_file(self.config_folder / ".env") | settings | environment
+
+    @functools.cached_property
+    def _sandbox(self) -> Sandbox | None:
+        return None if self.options.no_sandbox else find_sandbox()
+
+    def _new_shell(self) -> Shell:
+        private = [
+            *CREDENTIAL_PATHS.split(),
+            *filter(None, self.settings.get("NANOCODE_HIDE", "").split(os.pathsep)),
+        ]
+        hidden = [
+            self.config_folder,
+            self.state_folder,
+            *(Path.home() / os.path.expanduser(name) for name in private),
+        ]
+        writable = [Path(name).expanduser().resolve() for name in self.options.allow_write]
+        if missing := [folder for folder in writable if not folder.is_dir()]:
+            raise UserError(f"--allow-write needs a folder that exists, and {missing[0]} is none.")
+        real = [Path(os.path.realpath(path)) for path in hidden]
+        hidden = [path for path in real if not self.project.is_relative_to(path)]
+        return Shell(self.project, self._sandbox, self.options.network, writable, hidden, self._readable)
+
+    def _model_name(self) -> str:
+        """The model that was asked for, else the first with a key, else a local server that is running."""
+        if name := self.options.model or self.settings.get("NANOCODE_MODEL"):
+            return str(name)
+        for name, provider in PROVIDERS.items():
+            if provider.default_model and self.settings.get(provider.key_variable):
+                return name
+        if self.options.base_url or self.settings.get("CUSTOM_BASE_URL"):
+            return "custom"
+        for name in LOCAL_PROVIDERS:
+            with suppress(UserError):
+                return HttpBrain(name, self.settings).name
+        raise NoModel(
+            "No model is set up. Choose one of these:\n"
+            f"  - Put a key in the environment or in {self.config_folder / '.env'}:\n"
+            f"    {', '.join(one.key_variable for one in PROVIDERS.values() if one.default_model)}\n"
+            + "  - Set up a free local model: nanocode --local\n" * hasattr(self.options, "local")
+            + "  - Start Ollama, LM Studio or llama.cpp, or pass --model custom/NAME --base-url URL"
+        )
+
+    def _make_brain(self, name: str) -> Brain:
+        options = self.options
+        options.model = options.model or name
+        # These flags describe the first model's server, not one that /model switches to.
+        if name.partition("/")[0] != options.model.partition("/")[0]:
+            return HttpBrain(name, self.settings)
+        return HttpBrain(name, self.settings, options.base_url, options.context_window, options.constrained)
+
+    def _load_extensions(self) -> None:
+        vars(self._additions).update(vars(Additions()))
+        self._status = []
+        self.command("extensions", self._command_extensions)
+        self.command("reload", self._command_reload)
+        folders = {
+            "bundled": Path(__file__).resolve().parent / "nanocode_ext",
+            "user": self.config_folder / "extensions",
+            "project": self.project / ".nanocode/extensions",
+        }
+        for origin, folder in folders.items():
+            for path in sorted(folder.glob("[!_.]*.py")):
+                before = {name: part.copy() for name, part in vars(self._additions).items()}
+                try:
+                    status = self._load_extension(path, origin)
+                except (Exception, SystemExit) as error:
+                    vars(self._additions).update(before)
+                    status = f"failed: {type(error).__name__}: {error}"
+                    self.notify(f"The extension {path} {status}")
+                self._status.append(f"{path.stem:<12} {origin:<8} {status}")
+
+    def _load_extension(self, path: Path, origin: str) -> str:
+        if origin == "bundled":
+            module = importlib.import_module(f"nanocode_ext.{path.stem}")
+        else:
+            source = path.read_bytes()
+            if origin == "project" and not self.trusts(f".nanocode/extensions/{path.name}", source):
+                return "not trusted"
+            # The very bytes that were trusted are run: an import could pick up a planted .pyc instead.
+            name = f"nanocode_{origin}_{path.stem}"
+            module = sys.modules[name] = types.ModuleType(name)
+            module.__file__ = str(path)
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        module.setup(self)
+        return one_line((module.__doc__ or "").partition("\n")[0], 90)
+
+    def _command_extensions(self, agent: Agent, argument: str) -> str:
+        """List the extensions"""
+        return "\n".join(self._status) or f"No extensions. Yours go in {self.config_folder / 'extensions'}."
+
+    def _command_reload(self, agent: Agent, argument: str) -> str:
+        """Load the extensions, AGENTS.md and memory again"""
+        self._load_extensions()
+        agent._session.system = ""
+        return self._command_extensions(agent, "")
+
+
+# ======================================================================================================
+# Terminal
+# ======================================================================================================
+
+STYLES = {"bold": (1, 22), "dim": (2, 22), "italic": (3, 23), "red": (31, 39), "green": (32, 39)}
+STYLES |= {"yellow": (33, 39), "cyan": (36, 39)}
+EXIT_STATUS = {"done": 0, "error": 1, "max_steps": 3, "max_cost": 3, "loop": 3, "interrupted": 130}
+PROMPT = "❯ "
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def width_of(text: str) -> int:
+    """How many columns a text takes."""
+    text = re.sub(r"\x1b\[\d+m", "", text)
+    if text.isascii():
+        return len(text)
+    visible = (character for character in text if unicodedata.category(character) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in visible)
+
+
+def split_rows(text: str, columns: int) -> list[str]:
+    """Break a line wherever it reaches the edge."""
+    if text.isascii() and "\x1b" not in text:
+        return [text[at : at + columns] for at in range(0, len(text), columns)] or [""]
+    rows, used = [""], 0
+    for piece in re.findall(r"\x1b\[\d+m|.", text):
+        if used + width_of(piece) > columns:
+            rows, used = [*rows, ""], 0
+        rows[-1] += piece
+        used += width_of(piece)
+    return rows
+
+
+def wrap_words(line: str, columns: int) -> list[str]:
+    """Break prose between words, keeping a list item's indent."""
+    lead = re.match(r"\s*([•*-] |\d+\. )?", line)
+    indent = " " * min(lead.end() if lead else 0, columns // 2)
+    rows, used = [""], 0
+    for word in re.findall(r"\s*\S+", line):
+        if used and used + width_of(word) > columns:
+            word = indent + word.lstrip()
+            rows, used = [*rows, ""], 0
+        rows[-1] += word
+        used += width_of(word)
+    return rows
+
+
+def describe_call(name: str, arguments: Json) -> str:
+    """A call in a few words: its path, command or first argument."""
+    leading = [
+        arguments[key] for key in ("pattern", "command", "path", "server", "tool") if arguments.get(key)
+    ]
+    return one_line(" ".join(map(str, leading or list(arguments.values())[:1])), 200)
+
+
+class Printer:
+    """Turns events into lines. Finished lines only ever append; `live_rows` is what is still changing."""
+
+    def __init__(self, stream: TextIO, show_answer: bool = True) -> None:
+        self.stream, self.show_answer = stream, show_answer
+        self.is_screen = is_terminal(stream) and os.environ.get("TERM") != "dumb"
+        self.has_colour = self.is_screen and not os.environ.get("NO_COLOR")
+        self.write: Callable[[list[str]], None] = self._print
+        self.lock = threading.RLock()
+        self.status = ""
+        self._partial, self._partial_kind, self._in_code = "", "text", False
+        self._running: dict[str, str] = {}
+        self._diffs: dict[str, str] = {}
+        self._asked: set[str] = set()
+        self._tail = ""
+
+    def _print(self, lines: list[str]) -> None:
+        print("\n".join(lines), file=self.stream, flush=True)
+
+    @property
+    def size(self) -> os.terminal_size:
+        with suppress(OSError, ValueError):
+            if all(size := os.get_terminal_size(self.stream.fileno())):
+                return os.terminal_size((max(size.columns, 10), size.lines))
+        return os.terminal_size((100, 24))
+
+    def paint(self, style: str, text: str) -> str:
+        return f"\x1b[{STYLES[style][0]}m{text}\x1b[{STYLES[style][1]}m" if self.has_colour and text else text
+
+    def fit(self, text: str, margin: int = 1) -> str:
+        rows = split_rows(printable(text[:1000]).expandtabs(4), max(self.size.columns - margin - 1, 4))
+        return rows[0] + "…" * (len(rows) > 1)
+
+    def say(self, text: str, style: str = "") -> None:
+        with self.lock:
+            self._end_text()
+            self.write([self.paint(style, line) if style else line for line in printable(text).split("\n")])
+
+    def __call__(self, event: Event) -> None:
+        kind = event["type"]
+        with self.lock:
+            if kind in ("text", "thinking"):
+                self._stream(kind, event["text"] if self.show_answer or kind == "thinking" else "")
+            elif kind == "request":
+                self.status = event.get("text", "Thinking")
+            elif kind == "reply":
+                self._stream("text", "" if self.show_answer or event["final"] else event["text"])
+                self._end_text()
+            elif kind == "tool_call":
+                self._running[event["id"]] = (
+                    f"{event['name']} {describe_call(event['name'], event['arguments'])}"
+                )
+            elif kind == "tool_output":
+                self._tail = event["text"]
+            elif kind == "diff":
+                self._diffs[event["id"]] = event["text"]
+            elif kind == "tool_result":
+                self.write(self._result_lines(event))
+            elif kind == "info" and self.show_answer:
+                self._tail = ""
+                self.write(
+                    self.diff_lines(event["text"])
+                    if event["kind"] == "diff"
+                    else printable(event["text"]).split("\n")
+                )
+            elif kind in ("notice", "retry", "error"):
+                self.say(event["text"], "red" if kind == "error" else "yellow")
+            elif kind == "done":
+                self._summary(event)
+
+    def _stream(self, kind: str, text: str) -> None:
+        if text and kind != self._partial_kind:
+            self._end_text()
+            self._partial_kind = kind
+        *lines, self._partial = (self._partial + text).split("\n")
+        for line in lines:
+            self.write(self._markdown(line))
+            self._in_code ^= line.lstrip().startswith("```")
+
+    def _end_text(self) -> None:
+        partial, self._partial = self._partial, ""
+        if partial:
+            self.write(self._markdown(partial))
+        self._in_code = False
+
+    def _markdown(self, source: str) -> list[str]:
+        line = printable(source.removesuffix("\r"))
+        if not self.is_screen:
+            return [line]
+        line = line.expandtabs(4)
+        if self._partial_kind == "thinking":
+            return [self.paint("dim", row) for row in wrap_words(line, self.size.columns - 1)]
+        if line.lstrip().startswith("```"):
+            return [self.paint("dim", line)]
+        if self._in_code:
+            return [self.paint("cyan", line)]
+        if self.has_colour:
+            line = re.sub(r"^#{1,6} +(.*)", r"**\1**", re.sub(r"^(\s*)[*-] ", r"\1• ", line))
+            marks = r"`(?P<cyan>[^`]+)`|\*\*(?P<bold>.+?)\*\*|(?<![\w*])\*(?P<italic>\w[^*]*)\*(?![\w*])"
+            line = re.sub(
+                marks, lambda found: self.paint(found.lastgroup or "", found[found.lastgroup or 0]), line
+            )
+        return wrap_words(line, self.size.columns - 1)
+
+    def diff_lines(self, diff: str) -> list[str]:
+        styles = {"+": "green", "-": "red", "@": "dim"}
+        lines = printable(diff).removesuffix("\n").split("\n")
+        return [self.paint(styles[line[0]], line) if line[:1] in styles else line for line in lines]
+
+    def _result_lines(self, event: Event) -> list[str]:
+        self._tail = ""
+        name, _, subject = self._running.pop(event["id"], event["name"]).partition(" ")
+        diff, lines = self._diffs.pop(event["id"], ""), event["content"].rstrip("\n").split("\n")
+        failed = event["error"] or any(line.startswith("[exit status ") for line in lines[-2:])
+        is_lookup = name in ("read", "grep") and not failed
+        size = (
+            lines[0]
+            if lines[0].startswith(("No matches", "["))
+            else f"{len(lines)} line{'s' * (len(lines) > 1)}"
+        ) * is_lookup
+        indent = "  " * ("parent" in event)
+        mark = self.paint("red" if failed else "green", "✗" if failed else "●")
+        subject = self.fit(subject, len(name) + len(size) + len(indent) + 6)
+        words = [mark, self.paint("bold", printable(name)), subject, self.paint("dim", printable(size))]
+        rows = [indent + " ".join(filter(None, words))]
+        if diff and event["id"] not in self._asked:
+            body = self.diff_lines(
+                "\n".join(self.fit(line, 3) for line in diff.replace("\r\n", "\n").split("\n")[2:42])
+            )
+            more = [self.paint("dim", "… /diff shows the rest")] if diff.count("\n") > 42 else []
+            return rows + [f"  {line}" for line in body + more]
+        if is_lookup or diff or (indent and not failed):
+            return rows
+        shown = lines[:4] if event["error"] else lines[-4:]
+        hidden = [f"… {len(lines) - 4} more lines"] if len(lines) > 4 else []
+        shown = shown + hidden if event["error"] else hidden + shown
+        return rows + [f"{indent}  {self.paint('dim', self.fit(line, 3 + len(indent)))}" for line in shown]
+
+    def show_question(self, question: Json) -> None:
+        with self.lock:
+            self._end_text()
+            self._asked.add(question["id"])
+            detail = question["detail"]
+            lines = self.diff_lines(detail) if question["kind"] == "diff" else printable(detail).split("\n")
+            self.write(
+                [
+                    self.paint("yellow", f"? {printable(question['title'])}"),
+                    *(f"  {line}" for line in lines if detail),
+                ]
+            )
+            always = f" · a: always allow {printable(question['scope'])}" if question["scope"] else ""
+            self.write([self.paint("dim", f"  y: yes · n [reason]: no{always}")])
+
+    def _summary(self, done: Event) -> None:
+        self._end_text()
+        self._running.clear()
+        self._asked.clear()
+        if done["problem"]:
+            self.say(done["problem"], "red" if done["reason"] == "error" else "yellow")
+        if done["files"]:
+            self.say(f"Changed: {one_line(', '.join(done['files']), 300)}", "dim")
+        if done["steps"]:
+            self.say(
+                f"{usage_text(done['usage'], done['cost'])} · window {done['window_used']:.0%} full", "dim"
+            )
+
+    def live_rows(self, seconds: float) -> list[str]:
+        """The unfinished line, the running tools with their latest output, and the spinner."""
+        columns = self.size.columns - 1
+        lines = self._markdown(self._partial[-4000:]) if self._partial else []
+        rows = [row for line in lines for row in split_rows(line, columns)]
+        rows += [self.paint("dim", self.fit(f"○ {call}")) for call in self._running.values()]
+        rows += [
+            self.paint("dim", self.fit(f"  {line}"))
+            for line in self._tail.rstrip("\n").split("\n")[-5:]
+            if self._tail
+        ]
+        spinner, status = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(seconds * 10) % 10], "Running" if self._running else self.status
+        return [*rows, self.paint("dim", self.fit(f"{spinner} {status} {seconds:.0f}s · Ctrl-C stops"))]
+
+
+def parse_answer(line: str) -> Answer | None:
+    word, reason = [*re.split(r"[\s,:.]+", line.strip(), maxsplit=1), ""][:2]
+    if word.lower() in ("n", "no"):
+        return Answer(False, reason=reason)
+    answers = {"y": Answer(True), "yes": Answer(True), "a": Answer(True, True), "always": Answer(True, True)}
+    return None if reason else answers.get(word.lower())
+
+
+class LineEditor:
+    """The text being typed. It needs no readline, whose GNU and libedit builds treat a paste differently."""
+
+    KEY = re.compile(
+        r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-9;]*[@-~]|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]",
+        re.S,
+    )
+    SAME_AS = {
+        **{"\x1b[A": "\x10", "\x1b[B": "\x0e", "\x1b[C": "\x06", "\x1b[D": "\x02", "\x08": "\x7f"},
+        **{"\x1b[H": "\x01", "\x1b[1~": "\x01", "\x1b[F": "\x05", "\x1b[4~": "\x05", "\x1b[3~": "\x04"},
+        **{"\x1b[1;5D": "\x1bb", "\x1b[1;3D": "\x1bb", "\x1b[1;5C": "\x1bf", "\x1b[1;3C": "\x1bf"},
+        **{"\x1b\x7f": "\x17", "\x1b[13;2u": "\x1b\r", "\x1b\n": "\x1b\r", "\n": "\r", "\r\n": "\r"},
+    }
+
+    def __init__(self, history: Sequence[str] = ()) -> None:
+        self.history = list(history)
+        self.set("")
+
+    def set(self, text: str) -> None:
+        self.text, self.cursor = text, len(text)
+        self._recalled, self._draft = len(self.history), text
+
+    def insert(self, text: str) -> None:
+        self.text = self.text[: self.cursor] + text + self.text[self.cursor :]
+        self.cursor += len(text)
+
+    def press(self, key: str) -> bool:
+        """Apply a key, and say whether it sends the text."""
+        key = self.SAME_AS.get(key.replace("\x1bO", "\x1b["), key)
+        before, after = self.text[: self.cursor], self.text[self.cursor :]
+        start, end = before.rfind("\n") + 1, self.cursor + len(after.partition("\n")[0])
+        word_start = len(re.sub(r"\S*\Z", "", before.rstrip(), count=1)) if key in ("\x1bb", "\x17") else 0
+        word_end = len(self.text) - len(re.sub(r"\A\s*\S*", "", after))
+        moves = {"\x02": self.cursor - 1, "\x06": self.cursor + 1, "\x01": start, "\x05": end}
+        moves |= {"\x1bb": word_start, "\x1bf": word_end}
+        deletions = {
+            "\x7f": self.cursor - 1,
+            "\x04": self.cursor + 1,
+            "\x15": start,
+            "\x0b": end,
+            "\x17": word_start,
+        }
+        if key.startswith("\x1b[200~"):
+            self.insert(re.sub(r"\r\n?", "\n", key[6:-6]))
+        elif key == "\r" and not before.endswith("\\"):
+            return True
+        elif key in ("\r", "\x1b\r"):
+            self._delete_to(self.cursor - (key == "\r"))
+            self.insert("\n")
+        elif key in moves:
+            self.cursor = min(max(moves[key], 0), len(self.text))
+        elif key in deletions:
+            self._delete_to(deletions[key])
+        elif key == "\x10" and start:
+            self.cursor = min(before.rfind("\n", 0, start - 1) + 1 + self.cursor - start, start - 1)
+        elif key == "\x0e" and "\n" in after:
+            self.cursor = min(end + 1 + self.cursor - start, end + 1 + len(after.split("\n")[1]))
+        elif key in ("\x10", "\x0e"):
+            self._recall(-1 if key == "\x10" else 1)
+        elif key >= " ":
+            self.insert(key)
+        return False
+
+    def _delete_to(self, other: int) -> None:
+        first, last = sorted((self.cursor, max(other, 0)))
+        self.text, self.cursor = self.text[:first] + self.text[last:], first
+
+    def _recall(self, step: int) -> None:
+        if self._recalled == len(self.history):
+            self._draft = self.text
+        self._recalled = min(max(self._recalled + step, 0), len(self.history))
+        self.text = [*self.history, self._draft][self._recalled]
+        self.cursor = len(self.text)
+
+    def complete(self, commands: Iterable[str], project: Path) -> list[str]:
+        """Complete a command or a path as far as it is clear, and return the choices that are left."""
+        word = re.split(r"[\s@]", self.text[: self.cursor])[-1]
+        choices = [f"/{name} " for name in commands if f"/{name}".startswith(self.text)] if self.text else []
+        if not choices:
+            folder, slash, word = word.rpartition("/")
+            with suppress(OSError):
+                paths = (project / os.path.expanduser(folder + slash)).iterdir()
+                names = [
+                    path.name + ("/" if path.is_dir() else " ")
+                    for path in paths
+                    if path.name.startswith(word)
+                ]
+                choices = sorted(name for name in names if word or not name.startswith("."))
+        addition = os.path.commonprefix(choices)[len(word) :]
+        self.insert(addition)
+        return choices if len(choices) > 1 and not addition else []
+
+    def rows(self, prompt: str, columns: int, most: int) -> tuple[list[str], int, int]:
+        """At most `most` rows around the cursor, and the cursor's row and column among them."""
+
+        def layout(text: str) -> list[str]:
+            lines = printable(text).expandtabs(4).split("\n")
+            return [row for line in lines for row in split_rows(line, max(columns - width_of(prompt) - 1, 2))]
+
+        first = max(self.text.rfind("\n", 0, max(self.cursor - 5000, 0)), 0)  # A huge paste stays quick.
+        rows, above = layout(self.text[first : self.cursor + 5000]), layout(self.text[first : self.cursor])
+        top = max(min(len(above) - most // 2 - 1, len(rows) - most), 0)
+        shown = [("…".ljust(width_of(prompt)) if top else prompt) + rows[top]]
+        shown += [" " * width_of(prompt) + row for row in rows[top + 1 : top + most]]
+        return shown, len(above) - 1 - top, width_of(prompt) + width_of(above[-1])
+
+
+class Screen:
+    """Appends finished lines, and redraws a few live rows beneath them, each time in one write."""
+
+    def __init__(self, printer: Printer) -> None:
+        self.printer = printer
+        self._rows: list[str] = []
+        self._cursor = (0, 0)
+
+    def draw(self, finished: list[str], rows: list[str], row: int = 0, column: int = 0) -> None:
+        if not finished and (rows, (row, column)) == (self._rows, self._cursor):
+            return
+        columns = self.printer.size.columns  # If the window has narrowed, old rows have wrapped.
+        up = sum(max(width_of(old) - 1, 0) // columns + 1 for old in self._rows[: self._cursor[0]])
+        up += self._cursor[1] // columns
+        text = "\r" + f"\x1b[{up}A" * bool(up) + "\x1b[J" * bool(finished)
+        text += "".join(f"{line}\n" for line in finished) + "\x1b[K\n".join(rows) + "\x1b[J"
+        below = len(rows) - 1 - row
+        text += f"\x1b[{below}A" * (below > 0) + "\r" + f"\x1b[{column}C" * bool(column)
+        self._rows, self._cursor = rows, (row, column)
+        self.printer.stream.write(f"\x1b[?2026h{text}\x1b[?2026l")  # The terminal shows it as one frame.
+        self.printer.stream.flush()
+
+
+class Terminal:
+    """The interactive front end. Turns run on a thread, so the keyboard always answers."""
+
+    TYPING_PAUSE = 0.8  # A question waits for this much quiet, so that typing under way cannot answer it.
+    BELL_AFTER = 20
+
+    def __init__(self, app: App, agent: Agent, printer: Printer) -> None:
+        self.app, self.agent, self.printer, self.screen = app, agent, printer, Screen(printer)
+        self.history_path = app.project_state_folder / "history.txt"
+        lines = read_text(self.history_path).split("\n")[-1000:] if self.history_path.exists() else []
+        self.editor = LineEditor([line.replace("\0", "\n") for line in lines if line])
+        self._work: Task[str] | None = None
+        self._started = self._last_key = 0.0
+        self._queued: deque[str] = deque()
+        self._question: Json | None = None
+        self._answer_editor: LineEditor | None = None
+        self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
+        self._typed = ""
+        self._stopping = False
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._modes = ExitStack()
+
+    def run(self) -> None:
+        self.agent.approve = self.agent.approve if self.app.options.yes else self._ask
+        self.app.confirm = lambda title: (
+            self._ask({"id": "", "title": title, "detail": "", "kind": "text", "scope": ""}).allow
+        )
+        self.app.notify = self.agent.notify
+        self.app.command("edit", command_edit)
+        signal.signal(signal.SIGINT, lambda *_: setattr(self, "_typed", self._typed + "\x03"))
+        with suppress(AgentStop), self._modes:
+            self._take_keyboard()
+            self._draw()
+            Task(lambda: importlib.import_module("requests"))  # While the user types.
+            try:
+                while True:
+                    self._read_keys()
+                    self._attend_to_work()
+                    self._draw()
+            finally:
+                self._stop()
+                if self._work:
+                    self._work.finished.wait(10)
+
+    def _take_keyboard(self) -> None:
+        saved = termios.tcgetattr(sys.stdin)
+        modes = termios.tcgetattr(sys.stdin)
+        modes[0] &= ~(termios.ICRNL | termios.IXON)
+        modes[3] &= ~(termios.ECHO | termios.ICANON | termios.ISIG | termios.IEXTEN)
+        modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
+        self._modes.callback(self._give_keyboard_back, saved)
+        self.printer.write = self._draw
+        print("\x1b[?2004h", end="", flush=True)  # A paste arrives between marks.
+
+    def _give_keyboard_back(self, saved: list[Any]) -> None:
+        with self.printer.lock, suppress(OSError, termios.error):
+            self.printer.write = self.printer._print
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, saved)
+            self.screen.draw([], [])
+            print("\x1b[?2004l", end="", flush=True)
+
+    def _draw(self, finished: Sequence[str] = ()) -> None:
+        with self.printer.lock:
+            columns, height = self.printer.size
+            mode = "" if self.agent.mode == "act" else f"{self.agent.mode} "
+            editor, prompt = (
+                (self._answer_editor, "y/n ❯ ") if self._answer_editor else (self.editor, mode + PROMPT)
+            )
+            typed, row, column = editor.rows(self.printer.paint("cyan", prompt), columns, max(height // 3, 1))
+            rows = []
+            if self._work and not self._answer_editor:
+                rows = self.printer.live_rows(time.monotonic() - self._started)
+                rows = rows[-max(height - len(typed) - 2, 1) :]
+                # The prompt's mark means that it is the user's move, so a turn's input line has another.
+                typed = [typed[0].replace("❯", "›", 1), *typed[1:]]
+            self.screen.draw(list(finished), rows + typed, len(rows) + row, column)
+
+    def _read_keys(self) -> None:
+        if select.select([sys.stdin], [], [], 0.03 if self._work else 0.2)[0]:
+            if not (data := os.read(sys.stdin.fileno(), 1 << 16)):
+                raise AgentStop
+            self._typed += self._decoder.decode(data)
+            self._last_key = time.monotonic()
+        elif not self._typed.startswith("\x1b[200~") and time.monotonic() - self._last_key > 0.1:
+            self._typed = self._typed.lstrip("\x1b")  # The Escape key, not the start of a sequence.
+        while key := LineEditor.KEY.match(self._typed):
+            self._typed = self._typed[key.end() :]
+            self._press(key[0])
+
+    def _press(self, key: str) -> None:
+        editor = self._answer_editor or self.editor
+        if key == "\x03" and self._work:
+            self._stop()
+        elif key == "\x03":
+            self._remember(editor.text)
+            self.printer.say("Cleared; ↑ brings it back." if editor.text else "Ctrl-D or /q quits.", "dim")
+            editor.set("")
+        elif key == "\x04" and not editor.text:
+            raise AgentStop
+        elif key == "\x1a":
+            self._modes.close()
+            os.kill(0, signal.SIGTSTP)
+            self._take_keyboard()
+        elif key == "\t":
+            if choices := editor.complete([*self.agent.commands, "q"], self.agent.project):
+                self.printer.say(one_line("  ".join(choices), 1000), "dim")
+        elif editor.press(key):
+            text = editor.text
+            self._remember(text if editor is self.editor else "")
+            editor.set("")
+            self._submit(text) if editor is self.editor else self._answer(text)
+
+    def _remember(self, text: str) -> None:
+        if text.strip() and self.editor.history[-1:] != [text]:
+            self.editor.history.append(text)
+            with suppress(OSError):
+                self.history_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with open_private(self.history_path) as file:
+                    file.write(
+                        self.agent._secrets.mask(text).replace("\n", "\0").encode("utf-8", "replace") + b"\n"
+                    )
+
+    def _submit(self, text: str) -> None:
+        self._attend_to_work()
+        line = text.strip()
+        if line == "/q":
+            raise AgentStop
+        if line.partition(" ")[0] == "/edit":
+            self._modes.close()
+            self.editor.set(edit_in_editor(line[6:], self.printer))
+            self._take_keyboard()
+        elif line and self._work:
+            is_command = re.match(r"!|/[\w:-]+(\s|$)", line)
+            self._queued.append(line) if is_command else self.agent.steer(line)
+            self.printer.say(f"› {line}  ({'after this turn' if is_command else 'for the next step'})", "dim")
+        elif line:
+            shown = printable(clip(line, 3000)).split("\n")
+            shown = shown if len(shown) <= 12 else [*shown[:10], f"… {line.count(chr(10)) + 1} lines in all"]
+            self._started, self._stopping, self.printer.status = time.monotonic(), False, "Working"
+            with self.printer.lock:
+                self._work = Task(lambda: self.agent.handle_input(line))
+                self._draw(
+                    [
+                        "",
+                        *(
+                            self.printer.paint("bold", ("  " if at else PROMPT) + row)
+                            for at, row in enumerate(shown)
+                        ),
+                    ]
+                )
+
+    def _attend_to_work(self) -> None:
+        if self._stopping and self._work:  # Again, in case the turn had not begun the first time.
+            self._stop()
+        if (
+            self._question
+            and not self._answer_editor
+            and time.monotonic() - self._last_key > self.TYPING_PAUSE
+        ):
+            self._answer_editor = LineEditor()
+            self.printer.show_question(self._question)
+            print("\a", end="", flush=True)
+        if not (self._work and self._work.finished.is_set()):
+            return
+        work, self._work = self._work, None
+        try:
+            work.result()
+        except AgentStop:
+            raise
+        except Exception as error:
+            self.printer.say(f"nanocode failed: {error!r}. The session is saved.", "red")
+        print("\a" * (time.monotonic() - self._started > self.BELL_AFTER), end="", flush=True)
+        unheard = [self.agent._steering.popleft() for _ in range(len(self.agent._steering))]
+        if self._stopping:  # What was typed for a turn that is now stopped goes back to the user.
+            self.editor.set("\n".join(filter(None, [*unheard, *self._queued, self.editor.text])))
+            self._queued.clear()
+        elif unheard or self._queued:
+            self._submit("\n".join(unheard) or self._queued.popleft())
+
+    def _stop(self) -> None:
+        self._stopping = True
+        self.agent.stop()
+        if self._question:
+            self._answer("n")
+
+    def _ask(self, question: Json) -> Answer:
+        """Runs on the turn's thread, and waits for the keyboard's."""
+        self._question = question
+        return self._answers.get()
+
+    def _answer(self, text: str) -> None:
+        if answer := parse_answer(text):
+            self._question = self._answer_editor = None
+            self.printer.say(f"  → {text.strip()}", "dim")
+            self._answers.put(answer)
+        else:
+            self.printer.say("  Answer y, a, or n with a reason if you like.", "dim")
+
+
+def command_edit(agent: Agent, argument: str) -> None:
+    """Write the next message in $EDITOR. Alt-Enter, or \\ then Enter, also adds a line"""
+    raise UserError("/edit needs the interactive terminal.")
+
+
+def edit_in_editor(text: str, printer: Printer) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "message.md")
+        path.write_text(text, encoding="utf-8")
+        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        if status := subprocess.call(["sh", "-c", f'{editor} "$1"', "sh", str(path)]):
+            printer.say(f"{editor} ended with status {status}.", "yellow")
+        return read_text(path).strip() if path.exists() else text
+
+
+def ask_line(prompt: str) -> str:
+    """Ask on stderr, as stdout may be a pipe. Whatever was typed before the question is thrown away."""
+    if sys.platform != "win32" and is_terminal(sys.stdin):
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    print(printable(prompt), end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.readline()):
+        raise KeyboardInterrupt
+    return line.strip()
+
+
+def ask_plainly(printer: Printer, question: Json) -> Answer:
+    printer.show_question(question)
+    while not (answer := parse_answer(ask_line("y/n ❯ "))):
+        pass
+    return answer
+
+
+def run_interruptibly(agent: Agent, text: str, context: str = "") -> None:
+    """Run one input so that Ctrl-C, or a signal to end, stops the turn in good order."""
+    questions: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[Answer | bool] = queue.SimpleQueue()
+
+    def ask_main_thread(question: Json) -> Answer | bool:
+        questions.put(question)
+        return answers.get()
+
+    def work() -> None:
+        try:
+            agent.handle_input(text, context=context)
+        finally:
+            questions.put(None)
+
+    approve, agent.approve = agent.approve, ask_main_thread if agent.approve else None
+    task = Task(work)
+    try:
+        with suppress(KeyboardInterrupt):
+            while (question := questions.get()) and approve:
+                answers.put(approve(question))
+            task.finished.wait()
+    finally:
+        while not task.finished.is_set():
+            agent.stop()
+            answers.put(False)
+            task.finished.wait(0.05)
+        agent.approve = approve
+    task.result()
+
+
+def run_lines(agent: Agent) -> None:
+    """The front end for a pipe, a dumb terminal or Windows: a line in, lines out."""
+    while True:
+        try:
+            print(PROMPT, end="", flush=True)
+            if not (line := sys.stdin.readline()):
+                raise AgentStop
+            print("" if is_terminal(sys.stdin) else printable(line.rstrip("\r\n")) + "\n", end="")
+            run_interruptibly(agent, line)
+        except KeyboardInterrupt:
+            print("\nCtrl-D or /q quits.")
+        except AgentStop:
+            return
+
+
+def run_once(agent: Agent, task: str, as_json: bool) -> int:
+    """`-p`: the answer or the events go to stdout, and the outcome is the exit status."""
+    show, lock = agent.on_event, threading.Lock()
+    done = {"type": "done", "reason": "done", "answer": "", "usage": Usage().tokens, "cost": 0.0, "steps": 0}
+
+    def on_event(event: Event) -> None:
+        if event["type"] == "done":
+            done.update(event)
+        elif event["type"] in ("info", "error"):
+            done.update({"answer": event["text"]} if event["type"] == "info" else {"reason": "error"})
+        with lock:
+            if as_json and event["type"] != "done":
+                print(json.dumps(event), flush=True)
+            elif show and not as_json:
+                show(event)
+
+    piped = ""
+    if sys.stdin and not is_terminal(sys.stdin):
+        if sys.platform != "win32" and not select.select([sys.stdin], [], [], 3)[0]:
+            print("Waiting for piped input to end. If there is none, add < /dev/null.", file=sys.stderr)
+        piped = sys.stdin.read(MESSAGE_LIMIT + 1).strip()
+    if not (task.strip() or piped):
+        raise UserError("-p needs a task, as its argument or on a pipe.")
+    agent.on_event = on_event
+    with suppress(AgentStop):
+        run_interruptibly(agent, task, piped)
+    if as_json or done["answer"]:
+        print(json.dumps(done) if as_json else printable(str(done["answer"])), flush=True)
+    return EXIT_STATUS[str(done["reason"])]
+
+
+def offer_set_up(app: App) -> None:
+    """The first run on a terminal: save a key, or set up a local model."""
+    hosted = [name for name, provider in PROVIDERS.items() if provider.default_model]
+    choices = ["local"] * hasattr(app.options, "local") + hosted
+    labels = {name: f"Save a key for {name}" for name in hosted} | {
+        "local": "Set up a local model (free, no key)"
+    }
+    print(
+        "No model is set up yet.",
+        *(f"  {at}  {labels[name]}" for at, name in enumerate(choices, 1)),
+        sep="\n",
+        file=sys.stderr,
+    )
+    numbered = {str(at): name for at, name in enumerate(choices, 1)}
+    while not (choice := numbered.get(ask_line("Choose a number [1]: ") or "1")):
+        pass
+    if choice == "local":
+        app.options.local = ""
+        for start in app._starters:
+            start(app)
+        return
+    from getpass import getpass
+
+    variable, path = PROVIDERS[choice].key_variable, app.config_folder / ".env"
+    if not re.fullmatch(r"[\w.:/+=-]+", key := getpass(f"{variable} (hidden): ").strip(), re.ASCII):
+        raise UserError("That does not look like a key. Nothing was saved.")
+    old = path.read_bytes().rstrip(b"\n") + b"\n" if path.exists() else b""
+    replace_file(path.resolve(), old + f"{variable}={key}\n".encode(), 0o600)
+    app.settings[variable] = key
+    print(f"Saved in {path}.", file=sys.stderr)
+
+
+def resume_as_asked(agent: Agent, options: argparse.Namespace, printer: Printer) -> None:
+    choice = "1" if options.continue_latest else options.resume
+    if choice is None:
+        return
+    if not agent.sessions():
+        raise UserError("There is no session to continue in this folder.")
+    if not choice:
+        printer.say(command_sessions(agent, ""))
+        if not is_terminal(sys.stdin):
+            raise UserError("Name one of these: --resume ID")
+        choice = ask_line("Choose a number [1]: ") or "1"
+    printer.say(command_resume(agent, choice), "dim")
+
+
+def banner(agent: Agent) -> str:
+    sandbox = agent._shell.sandbox
+    guard = (
+        f"Sandbox: {sandbox.describe(agent._shell.network)}"
+        if sandbox
+        else "No sandbox, so commands ask first"
+    )
+    return f"nanocode {__version__} · {agent.model} · /help for commands, /q to quit\n{guard}"
+
+
+def run_app(app: App) -> int:
+    options, has_person = app.options, is_terminal(sys.stdin)
+    if options.json and options.task is None:
+        raise UserError("--json goes with -p.")
+    for start in app._starters:
+        start(app)
+    for flag, front_end in app._front_ends.items():
+        if getattr(options, flag) not in (None, False):
+            return front_end(app)
+    printer = Printer(sys.stdout) if options.task is None else Printer(sys.stderr, show_answer=False)
+    approve = functools.partial(ask_plainly, printer) if has_person else None
+    try:
+        agent = app.new_agent(approve=approve, on_event=printer)
+    except NoModel:
+        if not has_person:
+            raise
+        offer_set_up(app)
+        agent = app.new_agent(approve=approve, on_event=printer)
+    if options.task is None:
+        printer.say(banner(agent), "dim")
+    resume_as_asked(agent, options, printer)
+    if options.task is not None:
+        return run_once(agent, options.task, options.json)
+    if sys.platform != "win32" and has_person and printer.is_screen:
+        Terminal(app, agent, printer).run()
+    else:
+        run_lines(agent)
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The command line. Returns the exit status."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="replace")
+    for name in ("SIGTERM", "SIGHUP"):  # So that jobs end and the terminal is put back.
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    confirm = (
+        (lambda title: ask_line(f"{title} [y/N] ").lower() in ("y", "yes"))
+        if is_terminal(sys.stdin)
+        else None
+    )
+    try:
+        with closing(App(sys.argv[1:] if argv is None else argv, confirm=confirm)) as app:
+            return run_app(app)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.
+        return 1
+    except (UserError, OSError) as error:
+        print(f"nanocode: {printable(str(error))}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.modules["nanocode"] = sys.modules[__name__]  # Extensions must import this module, not a second copy.
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Bundled extensions. Each module uses only the public extension API of nanocode."""

@@ -1,0 +1,416 @@
+"""The agent's behaviour, on a mocked brain. Files and the shell are real."""
+
+import json
+import subprocess
+import sys
+import threading
+
+import pytest
+from support import (
+    ROOT,
+    ScriptedBrain,
+    call,
+    make_agent,
+    needs_sandbox,
+    notices,
+    project,
+    results,
+    scratch_home,
+    use,
+    wait_until,
+)
+
+from nanocode import TOOLS, Agent, AgentStop, Answer, ProviderError
+
+__all__ = ["make_agent", "project", "scratch_home"]
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+
+
+def done(agent):
+    return [event for event in agent.events if event["type"] == "done"][-1]
+
+
+def roles(agent):
+    return [message["role"] for message in agent.messages]
+
+
+# ---- The public contract ----
+
+
+@pytest.mark.parametrize("line", ["/q", "  /q  ", "/q\n"])
+def test_q_stops(line):
+    with pytest.raises(AgentStop):
+        Agent().handle_input(line)
+
+
+@pytest.mark.parametrize("line", ["", "   ", "\n\t"])
+def test_blank_input_is_ignored(line):
+    agent = Agent(brain=ScriptedBrain())
+    assert agent.handle_input(line) == ""
+    assert agent.messages == []
+
+
+def test_a_bare_agent_echoes_and_leaves_nothing_behind(project, scratch_home):
+    script = "import nanocode, sys; print(nanocode.Agent().handle_input('hi'), 'requests' in sys.modules)"
+    environment = {"PYTHONPATH": str(ROOT), "HOME": str(scratch_home)}
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=project, env=environment, text=True)
+    assert output == "You said: hi\nNo brain is connected. False\n"
+    assert [*project.iterdir(), *scratch_home.iterdir()] == []
+
+
+def test_the_five_tools():
+    assert list(TOOLS) == ["read", "write", "edit", "bash", "grep"]
+
+
+def test_history_is_a_plain_list_of_plain_dicts(project):
+    agent = Agent(brain=ScriptedBrain("Hello."), project=project)
+    assert agent.handle_input("Hi") == "Hello."
+    assert agent.messages == [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    assert list(project.iterdir()) == []
+
+
+def test_a_program_can_add_a_tool_and_change_the_history(project):
+    def double(ctx, number: int) -> str:
+        """Double a number."""
+        return str(number * 2)
+
+    brain = ScriptedBrain("First.", call("double", number=21), "Second.")
+    agent = Agent(brain=brain, project=project, tools={**TOOLS, "double": double})
+    agent.handle_input("one")
+    agent.messages.clear()
+    agent.handle_input("two")
+    assert [message["content"] for message in brain.requests[-1]["messages"]] == ["two", "", "42"]
+
+
+# ---- The loop ----
+
+
+def test_reads_edits_and_answers(make_agent, project):
+    (project / "config.py").write_text("PORT = 8000\nDEBUG = False\n")
+    edit = call("edit", path="config.py", old_text="8000", new_text="9000")
+    agent = make_agent(call("read", path="config.py"), edit, "The port is 9000.")
+    assert agent.handle_input("change the port") == "The port is 9000."
+    assert (project / "config.py").read_text() == "PORT = 9000\nDEBUG = False\n"
+    assert roles(agent) == ["user", "assistant", "tool", "assistant", "tool", "assistant"]
+    assert (done(agent)["reason"], done(agent)["steps"], done(agent)["files"]) == ("done", 3, ["config.py"])
+
+
+def test_reads_run_side_by_side_and_results_keep_their_order(make_agent):
+    everyone = threading.Barrier(3, timeout=30)
+
+    def meet(ctx, name: str) -> str:
+        everyone.wait()
+        return name
+
+    agent = make_agent([call("meet", name=name) for name in "abc"], "Done.")
+    agent.app.tool(meet, effect="read")
+    agent.handle_input("go")
+    assert [result["content"] for result in results(agent)] == ["a", "b", "c"]
+
+
+def test_a_read_after_a_change_sees_it(make_agent):
+    calls = [call("write", path="a", content="1"), call("read", path="a")]
+    calls += [call("edit", path="a", old_text="1", new_text="2"), call("read", path="a")]
+    agent = make_agent(calls, "Done.")
+    agent.handle_input("go")
+    assert [result["content"] for result in results(agent)[1::2]] == ["1", "2"]
+
+
+def test_the_step_limit_leaves_valid_history(make_agent):
+    agent = make_agent(
+        call("read", path="."), call("grep", pattern="x"), "Later.", flags=["--max-steps", "2"]
+    )
+    assert "limit of 2 steps" in agent.handle_input("go")
+    assert (done(agent)["reason"], roles(agent)[-1]) == ("max_steps", "tool")
+    assert agent.handle_input("go on") == "Later."
+
+
+def test_the_cost_limit_stops_before_the_next_request(make_agent):
+    usage = {"input": 100, "cached": 40, "output": 10, "cost": 0.3}
+    replies = [{"calls": [call("grep", pattern=name)], "usage": usage} for name in "abc"]
+    agent = make_agent(*replies, flags=["--max-cost", "0.5"])
+    agent.handle_input("go")
+    assert (done(agent)["reason"], done(agent)["cost"]) == ("max_cost", 0.6)
+    assert done(agent)["usage"] == {"input": 200, "cached": 80, "output": 20}
+    assert agent.handle_input("/cost") == "200 in (40% cached) · 20 out · $0.6000"
+
+
+def test_an_unknown_price_is_unknown_and_the_limit_says_so_once(make_agent):
+    agent = make_agent(call("read", path="."), "Done.", flags=["--max-cost", "1"])
+    agent.handle_input("go")
+    assert done(agent)["cost"] is None
+    assert notices(agent).count("cannot be enforced") == 1
+
+
+@pytest.mark.parametrize("cycle", [1, 2, 3])
+def test_the_loop_guard_warns_and_then_stops(make_agent, cycle):
+    agent = make_agent(*[call("grep", pattern=f"x{step % cycle}") for step in range(100)])
+    agent.handle_input("go")
+    assert done(agent)["reason"] == "loop"
+    assert done(agent)["steps"] <= 10 * cycle
+    assert any("same result" in message["content"] for message in agent.messages if message.get("note"))
+
+
+def test_the_same_check_after_each_new_change_is_no_loop(make_agent):
+    steps = [
+        [call("write", path=f"f{number}", content="x"), call("grep", pattern="y{9}", path="f0")]
+        for number in range(15)
+    ]
+    agent = make_agent(*[step for pair in steps for step in pair], "Done.")
+    assert agent.handle_input("go") == "Done."
+    assert not any(message.get("note") for message in agent.messages)
+
+
+def test_a_stop_during_the_second_of_three_calls_answers_all_three(make_agent, project):
+    slow = call("bash", command="touch started; sleep 600")
+    agent = make_agent(
+        [call("write", path="a", content="1"), slow, call("write", path="c", content="3")], "Next."
+    )
+    turn = threading.Thread(target=agent.handle_input, args=["go"])
+    turn.start()
+    wait_until((project / "started").exists)
+    agent.stop()
+    turn.join(30)
+    assert done(agent)["reason"] == "interrupted"
+    assert ["Stopped" in result["content"] for result in results(agent)] == [False, True, True]
+    assert not (project / "c").exists()
+    assert agent.handle_input("again") == "Next."
+
+
+def test_ctrl_c_in_a_program_ends_the_turn_and_not_the_agent(make_agent):
+    agent = make_agent(KeyboardInterrupt(), "Back.")
+    assert agent.handle_input("go") == "Stopped."
+    assert agent.handle_input("again") == "Back."
+
+
+def test_a_provider_failure_keeps_the_users_message(make_agent):
+    agent = make_agent(ProviderError("HTTP 401: no"), "Fine.")
+    assert agent.handle_input("first") == "HTTP 401: no"
+    assert done(agent)["reason"] == "error"
+    agent.handle_input("second")
+    assert [message["content"] for message in agent.messages] == ["first", "second", "Fine."]
+
+
+def test_a_blank_reply_is_not_stored_and_is_asked_for_again(make_agent):
+    agent = make_agent("  \n", "Here.")
+    assert agent.handle_input("go") == "Here."
+    assert roles(agent) == ["user", "user", "assistant"]
+
+
+def test_blank_replies_without_end_are_a_failure(make_agent):
+    agent = make_agent(*[""] * 10)
+    agent.handle_input("go")
+    assert (done(agent)["reason"], done(agent)["steps"]) == ("error", 4)
+
+
+def test_a_call_cut_by_the_output_limit_is_not_run(make_agent, project):
+    agent = make_agent({"calls": [call("write", path="a", content="half")], "cut": True}, "Done.")
+    agent.handle_input("go")
+    assert "smaller parts" in results(agent)[0]["content"]
+    assert not (project / "a").exists()
+
+
+def test_a_line_typed_during_the_last_reply_is_still_heard(make_agent):
+    agent = make_agent(lambda: agent.steer("also this") or "First.", "Second.")
+    assert agent.handle_input("go") == "Second."
+    assert agent.brain.requests[1]["messages"][-1]["content"] == "also this"
+
+
+# ---- Calls as models really make them ----
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"path": "a", "offset": "2"},
+        {"path": "a", "offset": 2.0, "limit": None},
+        {"file_path": "a", "offset": 2, "why": "a stray key"},
+    ],
+)
+def test_arguments_are_understood_where_the_meaning_is_clear(make_agent, project, arguments):
+    (project / "a").write_text("one\ntwo\n")
+    assert use(make_agent(), "read", **arguments)["content"] == "two\n"
+
+
+@pytest.mark.parametrize("arguments", [{}, {"path": ["a"]}, {"path": "a", "offset": "soon"}])
+def test_other_arguments_get_the_expected_shape(make_agent, arguments):
+    result = use(make_agent(), "read", **arguments)
+    assert result["error"]
+    assert "read(path, offset?, limit?)" in result["content"]
+
+
+def test_an_unknown_tool_gets_the_list(make_agent):
+    assert "read, write, edit, bash, grep" in use(make_agent(), "open file", path="a")["content"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_call>\n{"name": "write", "arguments": {"path": "a", "content": "x"}}\n</tool_call>',
+        '{"name": "write", "parameters": {"path": "a", "content": "x"}}',
+        '```json\n{"tool": "write", "arguments": {"path": "a", "content": "x"}}\n```',
+        '[{"function": {"name": "write", "arguments": "{\\"path\\": \\"a\\", \\"content\\": \\"x\\"}"}}]',
+        "<function=write>\n<parameter=path>a</parameter>\n<parameter=content>\nx\n</parameter>\n</function>",
+        '<function=write>{"path": "a", "content": "x"}</function>',
+    ],
+)
+def test_a_call_written_as_text_passes_the_gate(make_agent, project, text):
+    agent = make_agent(text, "Done.", flags=["--mode", "ask"])
+    assert agent.handle_input("go") == "Done."
+    assert ((project / "a").read_text(), len(agent.questions)) == ("x", 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'You could send {"name": "write", "arguments": {"path": "a", "content": "x"}}',
+        '{"name": "write", "arguments": {"path": "a", "content": "x"}} is how it looks.',
+        '{"name": "Ada", "arguments": {}}',
+        "[1, 2]",
+    ],
+)
+def test_text_that_only_resembles_a_call_is_an_answer(make_agent, text):
+    agent = make_agent(text)
+    assert agent.handle_input("go") == text
+    assert results(agent) == []
+
+
+def test_call_ids_are_made_distinct_and_portable(make_agent):
+    calls = [{**call("read", path="."), "id": name} for name in ("same", "same", "functions.read:0", "")]
+    agent = make_agent(calls, "Done.")
+    agent.handle_input("go")
+    ids = [result["call_id"] for result in results(agent)]
+    assert ids == [one["id"] for one in agent.messages[1]["calls"]]
+    assert len(set(ids)) == 4
+    assert all(one.replace("_", "").isalnum() for one in ids)
+
+
+# ---- Modes and questions ----
+
+
+def test_plan_mode_changes_nothing_but_the_plan(make_agent, project):
+    agent = make_agent(flags=["--mode", "plan", "--yes"])
+    assert "Plan mode" in use(agent, "write", path="a", content="x")["content"]
+    assert "Plan mode" in use(agent, "bash", command="touch a", access="full")["content"]
+    assert not use(agent, "write", path="PLAN.md", content="1. Think")["error"]
+    assert not (project / "a").exists()
+
+
+def test_a_mode_change_is_announced_and_leaves_prompt_and_tools_alone(make_agent):
+    agent = make_agent("One.", "Two.")
+    agent.handle_input("first")
+    agent.handle_input("/mode plan")
+    agent.handle_input("second")
+    first, second = agent.brain.requests
+    assert (first["system"], first["tools"]) == (second["system"], second["tools"])
+    assert "Mode is now plan" in second["messages"][-1]["content"]
+
+
+def test_ask_mode_shows_the_diff_and_passes_on_the_reason(make_agent, project):
+    (project / "a").write_text("old\n")
+    agent = make_agent(flags=["--mode", "ask"], answer=Answer(False, reason="use b instead"))
+    result = use(agent, "edit", path="a", old_text="old", new_text="new")
+    assert "-old\n+new\n" in agent.questions[0]["detail"]
+    assert result["content"] == "The user said no. use b instead"
+    assert (project / "a").read_text() == "old\n"
+
+
+def test_always_covers_its_own_kind_of_question_only(make_agent):
+    agent = make_agent(flags=["--mode", "ask"], answer=Answer(True, always=True))
+    for name in "ab":
+        use(agent, "write", path=name, content="x")
+        use(agent, "bash", command=f"cat {name}")
+    assert [question["kind"] for question in agent.questions] == ["diff", "command"]
+
+
+@needs_sandbox
+def test_act_mode_asks_nothing_with_a_sandbox(make_agent):
+    agent = make_agent(answer=False)
+    assert use(agent, "bash", command="echo hi")["content"] == "hi"
+    assert agent.questions == []
+
+
+def test_with_no_sandbox_and_nobody_to_ask_a_command_is_refused(project):
+    agent = Agent(brain=ScriptedBrain(), project=project)
+    assert "approval" in use(agent, "bash", command="touch a")["content"]
+    assert not (project / "a").exists()
+    agent.close()
+
+
+# ---- Context ----
+
+
+def test_prompt_and_tools_fit_the_budget(make_agent, project):
+    for number in range(200):
+        (project / f"a_module_with_a_long_name_{number}.py").touch()
+    agent = make_agent("Hi.", flags=["--tools", ",".join(TOOLS)])
+    agent.handle_input("hi")
+    request = agent.brain.requests[0]
+    tools = [{"type": "function", "function": tool} for tool in request["tools"]]
+    assert len(json.dumps([request["system"], tools])) <= 3400
+
+
+def test_instructions_come_from_the_repository_root_down(tmp_path):
+    inner = tmp_path / "repo/package"
+    inner.mkdir(parents=True)
+    (tmp_path / "repo/.git").mkdir()
+    (tmp_path / "AGENTS.md").write_text("ABOVE")
+    (tmp_path / "repo/AGENTS.md").write_bytes(b"\xef\xbb\xbfROOT\r\nRULE\r\n")
+    (tmp_path / "repo/CLAUDE.md").write_text("SHADOWED")
+    (inner / "CLAUDE.md").write_text("INNER")
+    agent = Agent(brain=ScriptedBrain("Hi."), project=inner)
+    agent.handle_input("hi")
+    system = agent.brain.requests[0]["system"]
+    assert system.index("\nROOT\nRULE") < system.index("INNER")
+    assert "ABOVE" not in system and "SHADOWED" not in system
+
+
+def test_instructions_that_link_out_of_the_project_are_not_sent(make_agent, project, scratch_home):
+    (scratch_home / "diary").write_text("PRIVATE")
+    (project / "AGENTS.md").symlink_to(scratch_home / "diary")
+    agent = make_agent("Hi.")
+    agent.handle_input("hi")
+    assert "PRIVATE" not in agent.brain.requests[0]["system"]
+
+
+def test_memory_from_the_user_and_the_model_reaches_the_next_session(make_agent):
+    first = make_agent()
+    first.handle_input("/remember tabs, not spaces")
+    use(first, "edit", path=".nanocode/memory.md", old_text="spaces\n", new_text="spaces\n- port 9000\n")
+    second = make_agent("Hi.")
+    second.handle_input("hi")
+    assert "- tabs, not spaces\n- port 9000" in second.brain.requests[0]["system"]
+
+
+# ---- What the user types ----
+
+
+def test_a_mistyped_command_suggests_the_right_one(make_agent):
+    assert make_agent().handle_input("/udno") == "There is no /udno. Did you mean /undo?"
+
+
+def test_a_message_that_starts_with_a_path_is_no_command(make_agent):
+    assert make_agent("Yes.").handle_input("/usr/bin/env fails here") == "Yes."
+
+
+def test_at_attaches_files_and_images_and_leaves_other_words(make_agent, project):
+    (project / "my notes.txt").write_text("NOTES\n")
+    (project / "shot.png").write_bytes(PNG)
+    agent = make_agent("Seen.")
+    agent.handle_input('See @"my notes.txt" and @shot.png, then ask @someone')
+    assert "NOTES" in agent.messages[0]["content"]
+    assert [image["type"] for image in agent.messages[0]["images"]] == ["image/png"]
+
+
+def test_the_users_own_command_is_shared_without_a_request(make_agent):
+    agent = make_agent(flags=["--mode", "plan"])
+    assert agent.handle_input("!echo hello; exit 3") == "hello\n[exit status 3]"
+    assert "hello" in agent.messages[-1]["content"]
+    assert agent.brain.requests == []
+
+
+def test_a_message_too_big_for_the_window_is_refused_and_not_stored(make_agent):
+    agent = make_agent(window=8192)
+    assert "Save it to a file" in agent.handle_input("word " * 10_000)
+    assert agent.messages == []

@@ -4729,6 +4729,10 @@ class App:
         """Add /name. `function(agent, argument)` returns text to show; its docstring is the help."""
         self._additions.commands[name] = function
 
+    def has_command(self, name: str) -> bool:
+        """Whether /name is taken so far. `command` would replace it."""
+        return name in (*COMMANDS, *self._additions.commands, "q", "quit", "exit")
+
     def prompt(self, text: str | Callable[[Agent], str]) -> None:
         """Add to the system prompt. A function is asked when a session begins."""
         self._additions.prompts.append(text if callable(text) else lambda agent: text)

@@ -1,0 +1,85 @@
+"""Sub-agents: hand a job to a fresh context, and get only its report back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nanocode import Agent, App, Context, ToolError
+
+__all__ = ["setup"]
+
+BRIEFING = (
+    "You are a sub-agent. The agent that gave you this task sees only your last message, and cannot answer"
+    " questions. End with a complete, short report: what you found or changed, with paths, and what is left."
+)
+READ_ONLY_BRIEFING = " You can change no file, not even PLAN.md: put any plan in the report."
+SHOWN_CALLS = 4
+
+
+class Watcher:
+    """Shows a sub-agent's latest calls as the task's progress, and notes how its turn ended."""
+
+    def __init__(self, ctx: Context, prompt: str) -> None:
+        self.ctx, self.title = ctx, start_of(prompt)
+        self.calls: list[str] = []
+        self.last_words = ""
+        self.outcome: dict[str, Any] = {}
+
+    def __call__(self, event: dict[str, Any]) -> None:
+        if event["type"] == "tool_call":
+            subject = next(iter(event["arguments"].values()), "")
+            self.calls.append(f"  {len(self.calls) + 1}. {event['name']} {start_of(str(subject))}")
+            self.ctx.progress("\n".join([self.title, *self.calls[-SHOWN_CALLS:]]))
+        elif event["type"] == "reply":
+            self.last_words = event["text"] or self.last_words
+        elif event["type"] in ("notice", "retry"):
+            self.ctx.agent.notify(f"Sub-agent: {event['text']}")
+        elif event["type"] == "done":
+            self.outcome = event
+
+    def failure(self) -> str:
+        lines = [f"The sub-agent did not finish. {self.outcome['problem']}"]
+        if self.calls:
+            lines += ["Any changes that it made are still there. Its last calls:", *self.calls[-SHOWN_CALLS:]]
+        if self.last_words:
+            lines.append(f"It last said: {self.last_words}")
+        return "\n".join(lines)
+
+
+def start_of(text: str) -> str:
+    """The first words, and only whole ones: half a secret would not be masked."""
+    words = text[:100].split()
+    return " ".join(words if len(text) <= 100 else [*words[:-1], "…"])
+
+
+def task(ctx: Context, prompt: str, read_only: bool = False) -> str:
+    """Give a self-contained job to a sub-agent, which sees only `prompt` and returns a report.
+    read_only tasks in one reply run in parallel."""
+    if not prompt.strip():
+        raise ToolError("`prompt` is empty. Say what the sub-agent is to do, and what to report.")
+    watcher = Watcher(ctx, prompt)
+    child = ctx.agent.spawn(read_only=read_only, on_event=watcher)
+    try:
+        report = child.run(prompt)
+    finally:
+        child.close()
+    ctx.cancel.check()
+    if watcher.outcome["reason"] != "done":
+        raise ToolError(watcher.failure())
+    return report
+
+
+def briefing(agent: Agent) -> str:
+    if not agent.parent:
+        return ""
+    return BRIEFING + READ_ONLY_BRIEFING if agent.mode == "plan" else BRIEFING
+
+
+def setup(app: App) -> None:
+    app.tool(
+        task,
+        # The arguments may be as the model wrote them, and "false" is a true value.
+        effect=lambda arguments: "read" if arguments.get("read_only") is True else "gated",
+        when=lambda agent: agent.parent is None,
+    )
+    app.prompt(briefing)

@@ -78,6 +78,7 @@ __all__ = [
     "Context",
     "ToolError",
     "UserError",
+    "clean_output",
     "main",
 ]
 
@@ -4144,6 +4145,8 @@ class Agent:
         def emit(event: Event) -> None:
             self.emit({**event, "id": call_id, "text": self._secrets.mask(event["text"])})
 
+        if self.parent:  # The user may have switched to a stricter mode since this sub-agent began.
+            self.mode = min(self.mode, self.parent.mode, key=list(MODES).index)
         cancel, limit, read_only = self._turn.cancel, self._result_limit(), self.mode == "plan"
         return Context(self, call_id, cancel, limit, self._shell, self._secrets, self._seen, read_only, emit)
 

@@ -1170,8 +1170,11 @@ CREDENTIAL_PATHS = (
     ".ssh .aws .azure .gnupg .kube .docker .netrc .npmrc .pypirc .pgpass .git-credentials .password-store "
     ".vault-token .claude .claude.json .codex .pi .mozilla .bash_history .zsh_history "
     ".config/gh .config/gcloud .config/git/credentials .config/google-chrome .config/chromium "
-    ".cargo/credentials.toml .local/share/keyrings Library/Keychains"
+    ".cargo/credentials.toml .local/share/keyrings Library/Keychains "
+    ".config/mozilla .config/BraveSoftware .config/microsoft-edge .config/vivaldi .config/opera "
+    "snap/firefox snap/chromium .var/app Library/Safari Library/Containers/com.apple.Safari"
 )
+MACOS_BROWSERS = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Vivaldi", "Arc")
 
 
 def within(path: Path, folders: Iterable[Path]) -> bool:
@@ -3813,6 +3816,10 @@ class Agent:
         """Give the running turn more to go by, at its next step. Any thread may call this."""
         self._steering.append(text)
 
+    def take_steering(self) -> list[str]:
+        """After a turn, take back what `steer` gave too late for it."""
+        return [self._steering.popleft() for _ in range(len(self._steering))]
+
     def on_close(self, cleanup: Callable[[], object]) -> None:
         self._cleanups.callback(cleanup)
 
@@ -4844,6 +4851,7 @@ class App:
     def _new_shell(self) -> Shell:
         private = [
             *CREDENTIAL_PATHS.split(),
+            *(f"Library/Application Support/{name}" for name in MACOS_BROWSERS),
             *filter(None, self.settings.get("NANOCODE_HIDE", "").split(os.pathsep)),
         ]
         hidden = [
@@ -5483,7 +5491,7 @@ class Terminal:
         except Exception as error:
             self.printer.say(f"nanocode failed: {error!r}. The session is saved.", "red")
         print("\a" * (time.monotonic() - self._started > self.BELL_AFTER), end="", flush=True)
-        unheard = [self.agent._steering.popleft() for _ in range(len(self.agent._steering))]
+        unheard = self.agent.take_steering()
         if self._stopping:  # What was typed for a turn that is now stopped goes back to the user.
             self.editor.set("\n".join(filter(None, [*unheard, *self._queued, self.editor.text])))
             self._queued.clear()

@@ -76,10 +76,13 @@ __all__ = [
     "App",
     "Cancelled",
     "Context",
+    "Result",
     "ToolError",
     "UserError",
     "clean_output",
+    "describe_call",
     "main",
+    "one_line",
 ]
 
 # ======================================================================================================
@@ -4827,6 +4830,11 @@ class App:
         self.on_close(agent.close)
         return agent
 
+    def start(self) -> None:
+        """Run the `on_start` hooks. A front end that makes an App of its own calls this."""
+        for hook in self._starters:
+            hook(self)
+
     def close(self) -> None:
         self._cleanups.close()
 
@@ -5645,8 +5653,7 @@ def offer_set_up(app: App) -> None:
         pass
     if choice == "local":
         app.options.local = ""
-        for start in app._starters:
-            start(app)
+        app.start()
         return
     from getpass import getpass
 
@@ -5687,8 +5694,7 @@ def run_app(app: App) -> int:
     options, has_person = app.options, is_terminal(sys.stdin)
     if options.json and options.task is None:
         raise UserError("--json goes with -p.")
-    for start in app._starters:
-        start(app)
+    app.start()
     for flag, front_end in app._front_ends.items():
         if getattr(options, flag) not in (None, False):
             return front_end(app)

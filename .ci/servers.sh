@@ -23,12 +23,14 @@ serve() {
 
 start_servers() {
     local folder=$1 model=HuggingFaceTB/SmolLM2-135M-Instruct weights
-    micromamba create --yes --quiet --prefix "$folder/programs" --override-channels --channel conda-forge \
-        'ollama=0.24.*=cpu*' 'llama.cpp=*=cpu*'
-    export TEST_OLLAMA_PROGRAM=$folder/programs/bin/ollama
+    local create=(micromamba create --yes --quiet --override-channels --channel conda-forge --prefix)
+    # Apart, as each brings its own libggml, and Ollama crashes on llama.cpp's.
+    "${create[@]}" "$folder/ollama" 'ollama=0.24.*=cpu*'
+    "${create[@]}" "$folder/llama" 'llama.cpp=*=cpu*'
+    export TEST_OLLAMA_PROGRAM=$folder/ollama/bin/ollama TEST_OLLAMA_MODELS=$folder/models
 
     export TEST_OLLAMA_URL=http://127.0.0.1:$(free_port)
-    local private=(env HOME="$folder" XDG_STATE_HOME="$folder" OLLAMA_MODELS="$folder/models"
+    local private=(env HOME="$folder" XDG_STATE_HOME="$folder" OLLAMA_MODELS="$TEST_OLLAMA_MODELS"
         OLLAMA_HOST="$TEST_OLLAMA_URL" OLLAMA_NO_CLOUD=1)
     serve "$folder/ollama.log" "$TEST_OLLAMA_URL/api/version" "${private[@]}" "$TEST_OLLAMA_PROGRAM" serve
     # nanocode fetches and imports the model itself, as it does for a user.
@@ -37,7 +39,7 @@ start_servers() {
 
     export TEST_LLAMACPP_URL=http://127.0.0.1:$(free_port)
     # One thread, as the tests run beside it. The cap on a reply bounds a model that never stops.
-    serve "$folder/llama.log" "$TEST_LLAMACPP_URL/health" "$folder/programs/bin/llama-server" \
+    serve "$folder/llama.log" "$TEST_LLAMACPP_URL/health" "$folder/llama/bin/llama-server" \
         --model "$weights" --host 127.0.0.1 --port "${TEST_LLAMACPP_URL##*:}" \
         --ctx-size 2048 --parallel 1 --threads 1 --n-predict 64 --temp 0
 }

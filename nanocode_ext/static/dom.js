@@ -1,0 +1,43 @@
+// Small helpers for building elements. Text only ever enters the page as text nodes.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+export const span = (className, ...children) => element("span", { className }, ...children);
+export const div = (className, ...children) => element("div", { className }, ...children);
+
+export function button(label, className, onclick, properties = {}) {
+  return element("button", { type: "button", className, onclick, ...properties }, label);
+}
+
+// Control and direction characters are spelled out, so that a command cannot pass for another.
+export function visible(text) {
+  const spelled = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const hidden = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+  return text.replaceAll("\r\n", "\n").replace(hidden, spelled);
+}
+
+// Leaves the children that have not changed, and with them a selection or a scroll position.
+export function updateChildren(parent, children) {
+  children.forEach((child, index) => {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(child);
+    else if (!old.isEqualNode(child)) old.replaceWith(child);
+  });
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
+export function costText(cost) {
+  if (cost === null) return "cost unknown";
+  return cost ? `$${cost.toFixed(4)}` : "$0";
+}
+
+export function usageText({ input, cached, output }) {
+  const share = Math.round((100 * cached) / Math.max(input, 1));
+  return `${input.toLocaleString("en")} in (${share}% cached) · ${output.toLocaleString("en")} out`;
+}

@@ -19,6 +19,7 @@ __all__ = [
     "Endpoint",
     "Launch",
     "PeerError",
+    "codex",
     "install",
     "mini",
     "pi",
@@ -41,7 +42,7 @@ class PeerError(Exception):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A Chat Completions server; `base_url` ends in /v1."""
+    """A Chat Completions server, or a Responses one for Codex; `base_url` ends in /v1."""
 
     base_url: str
     model: str
@@ -197,6 +198,30 @@ def mini(
     flags += ["--model", f"openai/{endpoint.model}", "--output", str(home / MINI_TRAJECTORY)]
     flags += ["--yolo", "--exit-immediately", "--cost-limit", "0", "--task", prompt]
     return Launch([str(executable), *flags], env)
+
+
+def codex(prompt: str, endpoint: Endpoint, home: Path, folder: Path = DEFAULT_DIR) -> Launch:
+    """Configure Codex CLI in `home` for one task, in its sandbox that may write to the project."""
+    settings = {
+        "model": endpoint.model,
+        "model_provider": "local",
+        "model_context_window": endpoint.context_window,
+        "check_for_update_on_startup": False,
+        "analytics.enabled": False,
+        "feedback.enabled": False,
+        "model_providers.local.name": "local",
+        "model_providers.local.base_url": endpoint.base_url,
+        "model_providers.local.wire_api": "responses",
+        "model_providers.local.env_key": "PEER_API_KEY",
+    }
+    config = home / ".codex" / "config.toml"
+    config.parent.mkdir(parents=True, exist_ok=True)
+    lines = [f"{name} = {json.dumps(value)}\n" for name, value in settings.items()]
+    config.write_text("".join(lines), encoding="utf-8")
+    env = scratch_environment(home) | {"PEER_API_KEY": endpoint.api_key}
+    env["PATH"] = _path_with_node(folder, env["PATH"])
+    flags = ["exec", "--skip-git-repo-check", "--sandbox", "workspace-write", prompt]
+    return Launch([str(program("codex", folder)), *flags], env)
 
 
 def main() -> None:

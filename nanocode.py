@@ -2876,6 +2876,8 @@ def is_sound_message(message: Any) -> bool:
     ]
     for call in message.get("calls", ()):
         texts += [call["id"], call["name"], *call["arguments"].keys()]
+    if usage := message.get("usage"):
+        int(usage.get("input", 0) + usage.get("output", 0))  # Raises unless they are numbers.
     texts += [image[part] for image in message.get("images", ()) for part in ("type", "data")]
     return message["role"] in ("user", "assistant", "tool") and all(type(text) is str for text in texts)
 
@@ -2892,7 +2894,9 @@ def parse_entry(line: bytes) -> Entry | None:
             entry["parent"] or "",
             entry.get("prompt", ""),
             entry.get("system", ""),
+            *(tool["name"] for tool in entry.get("tools", ())),
         ]
+        entry["time"] = float(entry["time"])
         messages = [entry["message"]] if entry["type"] == "message" else []
         messages = entry["messages"] if entry["type"] == "context" else messages
         if all(type(text) is str for text in texts) and all(map(is_sound_message, messages)):
@@ -2978,14 +2982,11 @@ class Log:
             except BlockingIOError:
                 self.close()
                 return False
-            if (best := self.store.best_copy(self.name)).parent != self.store.backups:
-                content = best.read_bytes()
-                self._file.truncate(0)
-                self._file.write(content)
             self._size = self._file.seek(0, os.SEEK_END)
-            self._file.seek(max(self._size - 1, 0))
-            if self._file.read(1) not in (b"", b"\n"):  # A torn last line must not swallow the next one.
-                self._unwritten = b"\n" + self._unwritten
+            content = self.store.best_copy(self.name).read_bytes()
+            # A torn last line must not swallow the next one.
+            ending = b"" if content[-1:] in (b"", b"\n") else b"\n"
+            self._unwritten = content[self._size :] + ending + self._unwritten
         return True
 
     def lines(self) -> list[bytes]:
@@ -3039,13 +3040,14 @@ class SessionStore:
         return not (os.path.islink(self.folder) or os.path.islink(self.folder.parent))
 
     def best_copy(self, name: str) -> Path:
-        """Logs only grow, so the longer copy is the more complete one."""
-        copies = [
-            path
-            for path in (self.backups / name, self.folder / name)
-            if path.is_file() and not path.is_symlink()
-        ]
-        return max(copies, key=lambda path: path.stat().st_size, default=self.backups / name)
+        """The twin, unless the project's copy carries on from it. Any command can rewrite that one."""
+        twin, copy = self.backups / name, self.folder / name
+        with suppress(OSError):
+            size, found = twin.stat().st_size if twin.exists() else 0, copy.lstat()
+            is_longer = self.is_in_project() and stat.S_ISREG(found.st_mode) and found.st_size > size
+            if is_longer and (not size or copy.read_bytes().startswith(twin.read_bytes())):
+                return copy
+        return twin
 
     def paths(self) -> list[Path]:
         """Every log, the most recently used first."""
@@ -4525,7 +4527,7 @@ def command_undo(agent: Agent, argument: str) -> str:
 def command_redo(agent: Agent, argument: str) -> str:
     """Reverse the last /undo or /rewind"""
     tree = agent._session.tree()
-    moves = itertools.takewhile(lambda entry: entry["type"] == "move", reversed(tree.branch(tree.head)))
+    moves = itertools.takewhile(lambda entry: entry["type"] != "turn", reversed(tree.branch(tree.head)))
     if not (move := next((move for move in moves if str(move.get("left")) in tree.entries), None)):
         raise UserError("There is nothing to redo.")
     return "Redone." + agent._travel(tree, move["left"], bool(move.get("files")))

@@ -3348,10 +3348,15 @@ class Recording:
     turn: str
     before: Snapshot | None  # None in a tree that is too big to scan.
     witness: subprocess.Popen[bytes] | None = None
-    named: dict[str, str | None] = field(default_factory=dict)  # Files saved just before an edit.
+    named: dict[str, str | None] = field(default_factory=dict)  # These go back to this state instead.
     idle: list[tuple[int, int]] = field(default_factory=list)  # When no tool was running, in nanoseconds.
     idle_since: int = 0
     running: int = 0
+
+    def tell_witness(self, idle_since: int | str) -> None:
+        if self.witness and self.witness.stdin:
+            with suppress(OSError):
+                self.witness.stdin.write(f"{idle_since}\n".encode())
 
 
 class Checkpoints:
@@ -3361,6 +3366,7 @@ class Checkpoints:
     SNAPSHOT_LIMIT = 300 << 20
     STORE_LIMIT = 1 << 30
     ENTRY_LIMIT = 100_000
+    RESCAN_LIMIT = 10_000  # Up to this many entries, the user's changes are looked for before each command.
     CLOCK_SLACK = 20_000_000  # File times come from a coarser clock than time.time_ns().
 
     def __init__(self, project: Path, folder: Path, hidden: Sequence[Path] = ()) -> None:
@@ -3374,11 +3380,9 @@ class Checkpoints:
         import sqlite3
 
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (path := self.folder / "checkpoints-v1.sqlite").touch(0o600)  # It holds private files too.
         try:
-            with (
-                closing(sqlite3.connect(self.folder / "checkpoints-v1.sqlite", timeout=30)) as database,
-                database,
-            ):
+            with closing(sqlite3.connect(path, timeout=30)) as database, database:
                 database.execute("PRAGMA synchronous = OFF")  # Safe against a kill, though not a power cut.
                 database.execute("CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, data BLOB)")
                 database.execute("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, json TEXT)")
@@ -3399,9 +3403,15 @@ class Checkpoints:
         ).fetchone()
         return bytes(row[0]) if row else None
 
-    def _state(self, database: sqlite3.Connection, name: str) -> str | None:
-        """A path's present state, with its content saved."""
+    def _is_behind_link(self, name: str) -> bool:
+        folder = os.path.dirname(os.path.join(self.project, name))
+        return "/" in name and os.path.realpath(folder) != folder
+
+    def _state(self, database: sqlite3.Connection | None, name: str) -> str | None:
+        """A path's present state. Given a database, its content is saved."""
         path = os.path.join(self.project, name)
+        if self._is_behind_link(name):
+            return None
         try:
             found = os.lstat(path)
             if stat.S_ISDIR(found.st_mode):
@@ -3416,7 +3426,9 @@ class Checkpoints:
             return None
         except OSError:
             return "?unreadable"
-        database.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [key := digest(data), data])
+        key = digest(data)
+        if database:
+            database.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [key, data])
         return f"{found.st_mode:o}:{key}"
 
     def _snapshot(self, database: sqlite3.Connection) -> Snapshot | None:
@@ -3431,8 +3443,11 @@ class Checkpoints:
                 name, found = entry.path[prefix:].replace(os.sep, "/"), entry.stat(follow_symlinks=False)
                 if not ignored:
                     files.append((found.st_size, name, stamp_of(found), found.st_ctime_ns))
+                elif entry.name == ".git":  # Even `git status` touches the folder; a commit adds to this log.
+                    snapshot[name] = "?"
+                    snapshot[name] += stamp_of(os.lstat(f"{entry.path}/logs/HEAD"))
                 elif entry.name != "__pycache__":
-                    snapshot[name] = "?" if entry.name == ".git" else f"?{stamp_of(found)}"
+                    snapshot[name] = f"?{stamp_of(found)}"
         known, cache, room = self._get(database, "cache") or {}, {}, self.SNAPSHOT_LIMIT
         settled = time.time_ns() - 2_000_000_000  # A newer file could change again and keep its stamp.
         for size, name, stamp, changed in sorted(files):  # Smallest first, so that only big files miss out.
@@ -3454,28 +3469,42 @@ class Checkpoints:
                 with self._database() as database:
                     self._recording = Recording(turn, self._snapshot(database))
                     self._put(database, f"open {turn}", self._recording.before)
-                # After a kill, this file's time tells the agent's changes from the user's later ones.
-                self._recording.witness = watch_for_exit(': > "$1"', str(self._death_mark(turn)))
+                # After a kill, this file tells when the last tool ended: in its text, or else by its time.
+                self._recording.witness = watch_for_exit('echo $last > "$1"', str(self._death_mark(turn)))
             recording, now = self._recording, time.time_ns() - self.CLOCK_SLACK
-            if not (recording.running or jobs_ran) and 0 < recording.idle_since < now:
+            if was_idle := not (recording.running or jobs_ran) and 0 < recording.idle_since < now:
                 recording.idle.append((recording.idle_since, now))
-            if path:
-                self._save_named(recording, path.relative_to(self.project).as_posix())
+            if path or was_idle:
+                with self._database() as database:
+                    self._save_at_risk(database, recording, path)
+                    self._put(
+                        database, f"progress {turn}", {"named": recording.named, "idle": recording.idle}
+                    )
             recording.running += 1
+            recording.tell_witness("")
 
-    def _save_named(self, recording: Recording, name: str) -> None:
-        """Save a file about to be edited, if the snapshot lacks it or the user has changed it since."""
-        is_covered = recording.before is not None and was_scanned(name, recording.before)
-        if self._changed_while_idle(recording, name) or not (is_covered or name in recording.named):
-            with self._database() as database:
+    def _save_at_risk(self, database: sqlite3.Connection, recording: Recording, path: Path | None) -> None:
+        """Save what a tool may overwrite, if the snapshot lacks it or the user has changed it since."""
+        before, names = recording.before, []
+        if path:
+            names = [name := path.relative_to(self.project).as_posix()]
+            if name not in recording.named:
+                is_covered = before is not None and was_scanned(f"{name}/", before)
+                recording.named[name] = (
+                    (before or {}).get(name) if is_covered else self._state(database, name)
+                )
+        elif before is not None and len(before) <= self.RESCAN_LIMIT:
+            names = [*compare(before, self._snapshot(database) or before), *recording.named]
+        for name in names:
+            if self._changed_while_idle(recording, name):
                 recording.named[name] = self._state(database, name)
-                self._put(database, f"named {recording.turn}", recording.named)
 
     def after_change(self) -> None:
         with self._lock:
-            if self._recording:
-                self._recording.running -= 1
-                self._recording.idle_since = time.time_ns()
+            if recording := self._recording:
+                recording.running -= 1
+                recording.idle_since = time.time_ns()
+                recording.tell_witness("" if recording.running else recording.idle_since)
 
     def _death_mark(self, turn: str) -> Path:
         return self.folder / f"killed-{digest(turn.encode())[:12]}"
@@ -3499,12 +3528,13 @@ class Checkpoints:
         with self._database() as database:
             if database.execute("SELECT 1 FROM records WHERE key = ?", [f"open {turn}"]).fetchone():
                 mark = self._death_mark(turn)
-                died = mark.stat().st_mtime_ns if mark.exists() else int(last_seen * 1e9)
-                before, named = (
-                    self._get(database, f"open {turn}"),
-                    self._get(database, f"named {turn}") or {},
+                ended = (
+                    mark.read_text().strip() or mark.stat().st_mtime_ns if mark.exists() else last_seen * 1e9
                 )
-                self._close(database, Recording(turn, before, named=named, idle=[(died, sys.maxsize)]))
+                progress = self._get(database, f"progress {turn}") or {}
+                recording = Recording(turn, self._get(database, f"open {turn}"), **progress)
+                recording.idle.append((int(ended), sys.maxsize))
+                self._close(database, recording)
                 mark.unlink(missing_ok=True)
 
     def _close(self, database: sqlite3.Connection, recording: Recording) -> Changes:
@@ -3519,7 +3549,8 @@ class Checkpoints:
             database, f"turn {recording.turn}", {"changes": own, "others": others, "partial": after is None}
         )
         database.execute(
-            "DELETE FROM records WHERE key IN (?, ?)", [f"open {recording.turn}", f"named {recording.turn}"]
+            "DELETE FROM records WHERE key IN (?, ?)",
+            [f"open {recording.turn}", f"progress {recording.turn}"],
         )
         return own
 
@@ -3534,10 +3565,13 @@ class Checkpoints:
     def _stay_within_limit(self, database: sqlite3.Connection) -> None:
         """Forget the older half of the turns, as often as it takes."""
         while database.execute("SELECT total(length(data)) FROM blobs").fetchone()[0] > self.STORE_LIMIT:
+            query = "SELECT key FROM records WHERE key != 'cache' AND json != 'false' ORDER BY rowid"
             turns = database.execute(
-                "SELECT key FROM records WHERE key LIKE 'turn %' ORDER BY rowid"
-            ).fetchall()
-            database.executemany("DELETE FROM records WHERE key = ?", turns[: len(turns) // 2])
+                query
+            ).fetchall()  # Those of killed turns too, which may never be resumed.
+            for (key,) in turns[: len(turns) // 2]:
+                database.execute("DELETE FROM records WHERE key = ?", [key])
+                self._put(database, f"turn {key.partition(' ')[2]}", False)  # So that /undo can say why.
             records = database.execute("SELECT json FROM records").fetchall()
             needed = {key for (text,) in records for key in re.findall("[0-9a-f]{64}", text)}
             unused = [row for row in database.execute("SELECT hash FROM blobs") if row[0] not in needed]
@@ -3572,14 +3606,15 @@ class Checkpoints:
     def apply(self, turn: str, forward: bool) -> Iterator[tuple[str, str]]:
         """Take a turn's changes back, or make them again. Yields what happened, and to which path."""
         with self._database() as database:
-            record = self._get(database, f"turn {turn}") or {"changes": {}, "others": [], "partial": False}
+            if not (record := self._get(database, f"turn {turn}")):
+                if record is False:
+                    yield "No longer in the store", "what older turns changed"
+                return
             steps = [
                 (name, *(pair if forward else pair[::-1])) for name, pair in sorted(record["changes"].items())
             ]
             # What is in the way goes first, from the inside out. The rest then comes from the outside in.
-            outcomes = {
-                name: self._clear(database, name, now, wanted) for name, now, wanted in reversed(steps)
-            }
+            outcomes = {name: self._clear(name, now, wanted) for name, now, wanted in reversed(steps)}
             for name, _, wanted in steps:
                 yield outcomes[name] or self._place(database, name, wanted), name
             yield from (
@@ -3588,15 +3623,12 @@ class Checkpoints:
             if record["partial"]:
                 yield "Not covered in a folder this big", "whatever commands changed"
 
-    def _clear(
-        self, database: sqlite3.Connection, name: str, expected: str | None, wanted: str | None
-    ) -> str:
+    def _clear(self, name: str, expected: str | None, wanted: str | None) -> str:
         """Check that a path may be restored and make room for it. Returns why not, if not."""
         path = self.project / name
         if is_uncovered(expected) or is_uncovered(wanted):
             return "Not covered (ignored folder, repository or large file)"
-        is_reachable = os.path.realpath(path.parent) == str(path.parent)
-        present = self._state(database, name) if is_reachable else None
+        present = self._state(None, name)  # Nothing is saved, so that this works on a full disk.
         if present == wanted:
             return "Already as it was"
         if present != expected:
@@ -3610,6 +3642,8 @@ class Checkpoints:
                 path.rmdir()
             elif present and (kinds[0] != kinds[1] or kinds[0] == stat.S_IFLNK):
                 path.unlink()
+            elif kinds[0] == stat.S_IFREG and path.stat().st_nlink > 1:
+                path.unlink()  # Writing through a hard link would overwrite a file that was not checked.
         except OSError as error:
             return f"Kept ({error.strerror})"
         return ""
@@ -3623,7 +3657,7 @@ class Checkpoints:
             self._content(database, state),
         )
         try:
-            if os.path.realpath(path.parent) != str(path.parent):
+            if self._is_behind_link(name):
                 return "Kept, as it has changed since"
             if stat.S_ISDIR(mode):
                 path.mkdir(parents=True, exist_ok=True)
@@ -4521,6 +4555,7 @@ def command_undo(agent: Agent, argument: str) -> str:
     if not (turns := tree.turns_to(tree.head)):
         raise UserError("There is nothing to undo. For an earlier session's turn, /resume it first.")
     report = agent._travel(tree, turns[-1]["parent"], True, left=tree.head, files=True)
+    report = report or "\nNo file changes are on record for it."
     return f"Undid: {one_line(turns[-1].get('prompt', ''))}{report}"
 
 

@@ -3250,37 +3250,49 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
+def is_request(message: Message) -> bool:
+    return message["role"] == "user" and not (message.get("note") or message.get("steering"))
+
+
+def requests_in(messages: Iterable[Message]) -> list[str]:
+    """What the user asked for. A request that was never answered is marked, as "go on" may follow it."""
+    requests: list[str] = []
+    unfinished, is_open = "\n[Stopped before it was finished.]", False
+    for message in messages:
+        requests += message.get("carried", {}).get("requests", ())
+        if message["role"] == "assistant":
+            is_open = bool(message.get("calls"))
+        elif is_request(message):
+            if is_open and requests:
+                requests[-1] = requests[-1].removesuffix(unfinished) + unfinished
+            requests.append(message["content"])
+            is_open = True
+        elif message.get("steering") and requests:
+            requests[-1] += f"\nAdded later: {message['content']}"
+    return requests
+
+
 def carried_over(old: list[Message], recent: list[Message], summary: str, budget: int) -> Message:
     """What replaces the old messages. The user's words and the files touched never depend on the summary."""
-    requests: list[str] = []
-    files: list[str] = []
-    for message in old:
-        earlier = message.get("carried", {})
-        requests += earlier.get("requests", ())
-        files += earlier.get("files", ())
-        if message["role"] == "user" and not message.get("note"):
-            if message.get("steering") and requests:
-                requests[-1] += f"\nAdded later: {message['content']}"
-            else:
-                requests.append(message["content"])
-        calls = [call for call in message.get("calls", ()) if call["name"] in ("write", "edit")]
-        files += [str(call["arguments"].get("path")) for call in calls] + message.get("files", [])
+    earlier = old[0].get("carried", {})
+    summary = summary or earlier.get("summary", "")
+    files = [*earlier.get("files", ()), *(name for message in old for name in message.get("files", ()))]
     files = list(dict.fromkeys(files[::-1]))[: budget // 100][::-1]
-    has_newer = any(one["role"] == "user" and not (one.get("note") or one.get("steering")) for one in recent)
-    current = [] if has_newer else [clip(request, budget * 2) for request in requests[-1:]]
+    newer = next((at for at, message in enumerate(recent, 1) if is_request(message)), 0)
+    requests = requests_in(old + recent[:newer])[: -1 if newer else None]
+    current = [] if newer else [clip(request, budget * 2) for request in requests[-1:]]
     past = fit_requests(requests[: len(requests) - len(current)], budget)
     sections = {
-        "The user's earlier requests. They are dealt with: keep to their rules, but do not redo them": past,
+        "The user's earlier requests, done unless marked. Keep to their rules, but do not redo them": past,
         "Files you changed": [", ".join(files)] if files else [],
         "Notes on the work so far": [
             summary or "None could be made. Look at the files to see where things stand."
         ],
-        "The user's CURRENT request": current,
+        "The user's CURRENT request, until they make another": current,
     }
     text = "\n\n".join(f"{title}:\n" + "\n---\n".join(parts) for title, parts in sections.items() if parts)
-    return note(
-        f"[Older history was compacted.]\n\n{text}", carried={"requests": past + current, "files": files}
-    )
+    carried = {"requests": past + current, "files": files, "summary": summary}
+    return note(f"[Older history was compacted.]\n\n{text}", carried=carried)
 
 
 def fit_requests(requests: list[str], budget: int) -> list[str]:
@@ -4223,6 +4235,9 @@ class Agent:
         message = tool_message(
             call, Result(clip(self._secrets.mask(result.text), ctx.limit), result.images), failed
         )
+        if not failed and call["name"] in ("write", "edit"):  # For compaction to carry over.
+            paths = [value for key, value in call["arguments"].items() if ALIASES.get(key, key) == "path"]
+            message["files"] = list(map(str, paths))
         self.emit(
             {"type": "tool_result", **about, "content": clip(message["content"], 30_000), "error": failed}
         )

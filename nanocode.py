@@ -2214,7 +2214,7 @@ def list_folder(project: Path, folder: Path, hidden: Iterable[Path] = ()) -> lis
     entries = itertools.takewhile(
         lambda item: Path(item[0].path).parent == folder, walk(project, folder, hidden)
     )
-    return sorted(entry.name + "/" * entry.is_dir() for entry, ignored in entries if not ignored)
+    return sorted(entry.name + "/" * os.path.isdir(entry) for entry, ignored in entries if not ignored)
 
 
 def replace_file(path: Path, data: bytes, mode: int | None = None) -> None:

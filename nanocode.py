@@ -3733,6 +3733,8 @@ class Additions:
     before_tool: list[Callable[[Context, str, Json], str | None]] = field(default_factory=list)
     after_tool: list[Callable[[Context, str, Json, str], str | None]] = field(default_factory=list)
     turn_end: list[Callable[[Context, str], str | None]] = field(default_factory=list)
+    on_start: list[Callable[[App], None]] = field(default_factory=list)
+    front_ends: dict[str, Callable[[App], int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -4761,8 +4763,6 @@ class App:
         self._store = SessionStore(self.project, self.project_state_folder / "sessions")
         self._additions = Additions()
         self._readable: list[Path] = []
-        self._starters: list[Callable[[App], None]] = []
-        self._front_ends: dict[str, Callable[[App], int]] = {}
         self._cleanups = ExitStack()
         self._status: list[str] = []
         self._load_extensions()
@@ -4820,11 +4820,11 @@ class App:
         if not hasattr(self.options, destination):  # After /reload it is there already.
             self._parser.add_argument(name, **options)
         if front_end:
-            self._front_ends[destination] = front_end
+            self._additions.front_ends[destination] = front_end
 
     def on_start(self, hook: Callable[[App], None]) -> None:
         """`hook(app)` runs once the flags are read, before a model is chosen."""
-        self._starters.append(hook)
+        self._additions.on_start.append(hook)
 
     def on_close(self, cleanup: Callable[[], object]) -> None:
         self._cleanups.callback(cleanup)
@@ -4884,8 +4884,13 @@ class App:
 
     def start(self) -> None:
         """Run the `on_start` hooks. A front end that makes an App of its own calls this."""
-        for hook in self._starters:
-            hook(self)
+        for hook in self._additions.on_start:
+            try:
+                hook(self)
+            except (UserError, Cancelled):
+                raise
+            except Exception as error:  # Not skipped: after a failed --local, a hosted model would be used.
+                raise UserError(f"{hook.__module__} failed at the start: {error!r}") from error
 
     def close(self) -> None:
         self._cleanups.close()
@@ -4997,6 +5002,7 @@ class App:
     def _command_reload(self, agent: Agent, argument: str) -> str:
         """Load the extensions, AGENTS.md and memory again"""
         self._load_extensions()
+        self._parser.parse_known_args([], self.options)  # Gives new flags their defaults.
         agent._session.system = ""
         return self._command_extensions(agent, "")
 
@@ -5747,7 +5753,7 @@ def run_app(app: App) -> int:
     if options.json and options.task is None:
         raise UserError("--json goes with -p.")
     app.start()
-    for flag, front_end in app._front_ends.items():
+    for flag, front_end in app._additions.front_ends.items():
         if getattr(options, flag) not in (None, False):
             return front_end(app)
     printer = Printer(sys.stdout) if options.task is None else Printer(sys.stderr, show_answer=False)

@@ -5076,6 +5076,7 @@ class Printer:
         self.lock = threading.RLock()
         self.status = ""
         self._partial, self._partial_kind, self._in_code = "", "text", False
+        self._in_prose = False
         self._running: dict[str, str] = {}
         self._diffs: dict[str, str] = {}
         self._asked: set[str] = set()
@@ -5139,6 +5140,9 @@ class Printer:
         if text and kind != self._partial_kind:
             self._end_text()
             self._partial_kind = kind
+        if text and self.is_screen and not self._in_prose:  # A blank line sets prose off from the calls.
+            self._in_prose = True
+            self.write([""])
         *lines, self._partial = (self._partial + text).split("\n")
         for line in lines:
             self.write(self._markdown(line))
@@ -5148,7 +5152,9 @@ class Printer:
         partial, self._partial = self._partial, ""
         if partial:
             self.write(self._markdown(partial))
-        self._in_code = False
+        if self._in_prose and self._partial_kind == "text":
+            self.write([""])
+        self._in_code = self._in_prose = False
 
     def _markdown(self, source: str) -> list[str]:
         line = printable(source.removesuffix("\r"))
@@ -5198,8 +5204,8 @@ class Printer:
             return rows + [f"  {line}" for line in body + more]
         if is_lookup or diff or (indent and not failed):
             return rows
-        shown = lines[:4] if event["error"] else lines[-4:]
-        hidden = [f"… {len(lines) - 4} more lines"] if len(lines) > 4 else []
+        shown = lines if len(lines) <= 5 else lines[:4] if event["error"] else lines[-4:]
+        hidden = [f"… {len(lines) - 4} more lines"] if len(lines) > 5 else []
         shown = shown + hidden if event["error"] else hidden + shown
         return rows + [f"{indent}  {self.paint('dim', self.fit(line, 3 + len(indent)))}" for line in shown]
 
@@ -5208,6 +5214,8 @@ class Printer:
             self._end_text()
             self._asked.add(question["id"])
             detail = question["detail"]
+            if question["kind"] == "diff":  # The title names the file.
+                detail = re.sub(r"\A--- .*\n\+\+\+ .*\n", "", detail)
             lines = self.diff_lines(detail) if question["kind"] == "diff" else printable(detail).split("\n")
             self.write(
                 [

@@ -432,6 +432,8 @@ OVERFLOW_WORDS = (
 QUOTA_WORDS = r"insufficient_quota|credit.balance|billing_(not_active|error)|spend_limit_(exceeded|reached)"
 NO_TOOLS_WORDS = r"does not support tools|enable-auto-tool-choice|tools param requires --jinja"
 
+WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError)  # What a server's odd JSON leads to.
+
 
 def provider_error(body: Any, status: int = 0, headers: Mapping[str, str] | None = None) -> ProviderError:
     """Tell apart what to wait for, what to compact for, and what to stop at. Status 0 is mid-stream."""
@@ -440,12 +442,13 @@ def provider_error(body: Any, status: int = 0, headers: Mapping[str, str] | None
     detail = body[0] if isinstance(body, list) and body else body
     for key in ("error", "message"):
         detail = detail.get(key) or detail if isinstance(detail, dict) else detail
-    text = (f"HTTP {status}: " if status else "") + one_line(str(detail), 500)
+    # It is cut between words, as part of a key could not be recognised and masked.
+    text = (f"HTTP {status}: " if status else "") + re.sub(r"\S*…$", "…", one_line(str(detail), 500))
     if status == 402 or re.search(QUOTA_WORDS, whole):
         return ProviderError(f"{text} (the account is out of credit or quota)")
     if status != 429 and "rate_limit" not in whole and re.search(OVERFLOW_WORDS, whole):
         return ProviderError(text, "overflow")
-    if re.search(f"image input is not supported|{NO_TOOLS_WORDS}", whole):  # llama.cpp says 500 for these.
+    if re.search(f"image input|{NO_TOOLS_WORDS}", whole):  # Some servers say 404 or 500 for these.
         return ProviderError(text, "rejected")
     is_passing = status in (0, 408, 409, 429) or status >= 500
     if headers.get("x-should-retry", "true" if is_passing else "false") == "true":
@@ -560,7 +563,9 @@ def messages_read(events: Iterator[Json], draft: Draft) -> None:
         totals = event.get("message", event).get("usage") or {}
         usage.update({name: value for name, value in totals.items() if value is not None})
     if ending.get("stop_reason") == "refusal":
-        raise ProviderError(f"The model refused. {(ending.get('stop_details') or {}).get('explanation', '')}")
+        raise ProviderError(
+            f"The model refused. {(ending.get('stop_details') or {}).get('explanation') or ''}"
+        )
     if ending.get("stop_reason") == "schema_enforcement_failed":
         raise ProviderError("The reply did not fit the tools' schemas", "retry")
     read, written = usage.get("cache_read_input_tokens", 0), usage.get("cache_creation_input_tokens", 0)
@@ -648,6 +653,8 @@ def responses_read(events: Iterator[Json], draft: Draft) -> None:
             details = usage.get("input_tokens_details") or {}
             draft.count(input=usage.get("input_tokens"), output=usage.get("output_tokens"))
             draft.count(cached=details.get("cached_tokens"), cache_written=details.get("cache_write_tokens"))
+            if (event["response"].get("incomplete_details") or {}).get("reason") == "content_filter":
+                raise ProviderError("The provider's content filter stopped the reply.")
             draft.message["cut"] = kind == "incomplete"
             draft.finished = True
     reasoning = [item for item in items if item["type"] == "reasoning"]
@@ -946,9 +953,15 @@ class HttpBrain:
     def _checked_url(self, url: str) -> str:
         if self.provider == "ollama" and "://" not in url:  # OLLAMA_HOST is often just host[:port].
             url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:11434"
-        if not re.match(r"https?://[^\s/]+", url):
-            raise UserError(f"{self.provider} needs a --base-url that starts with http:// or https://.")
-        return url.rstrip("/")
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return url.rstrip("/")
+        raise UserError(f"{self.provider} needs a --base-url of the form http(s)://HOST[:PORT][/PATH].")
+
+    @property
+    def _host(self) -> str:
+        return urlsplit(self.url).netloc.rpartition("@")[2]  # Without a password, so that it can be shown.
 
     @functools.cached_property
     def _http(self) -> requests.Session:
@@ -983,12 +996,13 @@ class HttpBrain:
 
     def _first_installed(self) -> str:
         listing = self._look_up(self.url + ("/api/tags" if self.provider == "ollama" else "/models"))
-        names = [
-            entry.get("id") or entry["name"] for entry in listing.get("data") or listing.get("models") or ()
-        ]
-        if name := next((name for name in names if "embed" not in name), None):
-            return str(name)
-        raise UserError(f"Found no model at {self.url}. Start the server, or name one: {self.provider}/NAME.")
+        with suppress(*WRONG_SHAPE):
+            for entry in listing.get("data") or listing["models"]:
+                if "embed" not in (name := entry.get("id") or entry["name"]):
+                    return str(name)
+        raise UserError(
+            f"Found no model at {self._host}. Start the server, or name one: {self.provider}/NAME."
+        )
 
     @functools.cached_property
     def model(self) -> Model:
@@ -996,9 +1010,12 @@ class HttpBrain:
             return MODELS[self.name]
         if self.provider == "openai":
             return Model(thinking=REASONING if re.match(r"gpt-([5-9]|\d\d)|o\d", self.model_id) else None)
-        if self.provider == "anthropic":
-            return self._describe_claude()
-        return self._describe_local() if self.provider in LOCAL_PROVIDERS else self._describe_listed()
+        is_local = self.provider in LOCAL_PROVIDERS
+        with suppress(*WRONG_SHAPE):
+            if self.provider == "anthropic":
+                return self._describe_claude()
+            return self._describe_local() if is_local else self._describe_listed()
+        return Model(8_192, FREE) if is_local else Model()
 
     def _describe_claude(self) -> Model:
         facts = self._look_up(f"{self.url}/v1/models/{self.model_id}")
@@ -1091,8 +1108,8 @@ class HttpBrain:
         except requests.RequestException as error:
             cause = re.findall(r"\[Errno -?\d+\] ([\w ]+)|(timed out|certificate verify failed)", str(error))
             reason = "".join(cause[-1]) if cause else "the connection broke"
-            raise ProviderError(f"No reply from {urlsplit(self.url).netloc}: {reason}", "retry") from error
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise ProviderError(f"No reply from {self._host}: {reason}", "retry") from error
+        except WRONG_SHAPE as error:
             raise ProviderError(f"The reply was not in the expected format ({error!r})", "retry") from error
         if not draft.finished:
             raise ProviderError("The reply broke off before its end", "retry")

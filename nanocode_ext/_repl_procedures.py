@@ -7,6 +7,8 @@ import os
 import warnings
 from pathlib import Path
 
+from nanocode import one_line
+
 __all__ = ["list_procedures"]
 
 MAX_LISTED = 50
@@ -36,15 +38,11 @@ def describe(path: Path) -> str:
             warnings.simplefilter("ignore")  # The parser would print them over the user's screen.
             statements = ast.parse(path.read_bytes(), path.name).body
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        return f"{name}: cannot be read: {shortened(str(error))}"
+        return f"{name}: cannot be read: {one_line(str(error), PART_LIMIT)}"
     for node in reversed(statements):  # The last definition is the one that counts.
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
             returns = f" -> {ast.unparse(node.returns)}" if node.returns else ""
-            signature = shortened(f"{name}({ast.unparse(node.args)}){returns}")
-            summary = shortened((ast.get_docstring(node) or "").partition("\n")[0])
+            signature = one_line(f"{name}({ast.unparse(node.args)}){returns}", PART_LIMIT)
+            summary = one_line((ast.get_docstring(node) or "").partition("\n")[0], PART_LIMIT)
             return f"{signature}: {summary}" if summary else signature
     return f"{name}: its file has no `def {name}`"
-
-
-def shortened(text: str) -> str:
-    return text if len(text) <= PART_LIMIT else text[: PART_LIMIT - 1] + "…"

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import ast
 import importlib.machinery
+import io
 import itertools
 import json
 import linecache
@@ -196,13 +197,7 @@ class Worker:
             os.dup2(nothing, 0)
             os.close(nothing)
         sys.stdin = os.fdopen(0, closefd=False)
-        for name, descriptor in (("stdout", 1), ("stderr", 2)):
-            stream = getattr(sys, f"__{name}__")
-            if not is_open(stream):
-                stream = os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
-                setattr(sys, f"__{name}__", stream)
-            stream.flush()
-            setattr(sys, name, stream)
+        sys.stdout, sys.stderr = unbuffered(1), unbuffered(2)
         signal.signal(signal.SIGINT, self._on_interrupt)
 
     def _run(self, code: str) -> bool:
@@ -242,10 +237,9 @@ class Worker:
                 print(value if isinstance(value, str) and "\n" in value else repr(value))
 
 
-def is_open(stream: Any) -> bool:
-    with suppress(ValueError):  # Which a stream raises once its buffer has been detached.
-        return not stream.closed
-    return False
+def unbuffered(descriptor: int) -> io.TextIOWrapper:
+    file = io.FileIO(descriptor, "w", closefd=False)
+    return io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
 
 
 def print_failure(error: BaseException) -> None:

@@ -1,0 +1,79 @@
+"""What the MCP package leaves to its caller about a server's process: its stderr, and never an orphan."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from typing import IO
+
+__all__ = ["Supervisor"]
+
+TAIL_BYTES = 1000
+
+
+class Supervisor:
+    """Start `wrap(argv)` in a process group of its own, with `stderr` as its stderr."""
+
+    def __init__(self) -> None:
+        reading, writing = os.pipe()
+        self.stderr = os.fdopen(writing, "w")
+        self._bash = shutil.which("bash") if sys.platform != "win32" else None  # Windows has job objects.
+        self._pid = 0
+        self._tail = b""
+        self._watcher: subprocess.Popen[bytes] | None = None
+        self._watching = threading.Event()
+        self._reader = threading.Thread(target=self._read, args=(reading,), daemon=True)
+        self._reader.start()
+
+    def wrap(self, argv: list[str]) -> list[str]:
+        """The package does not tell the server's process id, so a shell prints it and becomes the server."""
+        if not self._bash:
+            return argv
+        return [self._bash, "--norc", "-c", 'echo $$ >&2; exec -- "$@"', "nanocode", *argv]
+
+    def _read(self, descriptor: int) -> None:
+        with open(descriptor, "rb", buffering=0) as pipe:
+            try:
+                self._watch(pipe)
+            finally:
+                self._watching.set()
+            while chunk := pipe.read(1 << 16):
+                self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+
+    def _watch(self, pipe: IO[bytes]) -> None:
+        if not self._bash:
+            return
+        # The shell may warn, of a missing locale for one, before it prints the id.
+        if pid := next((line.strip() for line in pipe if line.strip().isdigit()), None):
+            # The watcher's input ends when this process does, even by kill -9.
+            self._watcher = subprocess.Popen(
+                [self._bash, "-c", 'read; kill -9 -- "-$1"', "nanocode-watch", pid.decode()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={},
+                start_new_session=True,
+            )
+            self._pid = int(pid)
+
+    def has_exited(self) -> bool:
+        try:
+            if self._pid:
+                os.kill(self._pid, 0)
+        except OSError:
+            return True
+        return False
+
+    def last_words(self) -> str:
+        return self._tail.decode("utf-8", "replace").strip()
+
+    def close(self) -> None:
+        """Kill whatever is left of the group."""
+        self.stderr.close()
+        self._watching.wait()
+        if self._watcher:
+            self._watcher.communicate()
+        self._reader.join(1)  # A child that left the group could hold the pipe for ever.

@@ -1,0 +1,88 @@
+"""What the model is shown of an MCP server's tools and results."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from nanocode import Result, one_line
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, Tool
+
+__all__ = ["describe_tools", "full_entry", "read_result", "unknown_tool"]
+
+LISTING_LIMIT = 8000
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_LIMIT = 5_000_000  # In base64. Providers refuse more.
+HOW_TO_FIND = 'For full schemas, leave out `tool` and pass arguments={"find": "names or words"}.'
+
+
+def full_entry(tool: Tool) -> str:
+    schema = json.dumps(tool.input_schema, ensure_ascii=False, separators=(",", ":"))
+    return f"{tool.name}: {(tool.description or '').strip()}\n  arguments: {schema}"
+
+
+def short_entry(tool: Tool) -> str:
+    required = tool.input_schema.get("required") or ()
+    names = [name + "?" * (name not in required) for name in tool.input_schema.get("properties") or ()]
+    return f"{tool.name}({', '.join(names)}): {one_line(tool.description or '', 80)}"
+
+
+def matching(tools: Mapping[str, Tool], find: str) -> list[Tool]:
+    """The tools of these exact names, or else those that mention the most of these words."""
+    words = find.replace(",", " ").split()
+    if all(word in tools for word in words):
+        return [tools[word] for word in words]
+    scores = {
+        name: sum(word.lower() in f"{name} {tool.description or ''}".lower() for word in words)
+        for name, tool in tools.items()
+    }
+    best = max([1, *scores.values()])
+    return [tools[name] for name, score in scores.items() if score == best]
+
+
+def describe_tools(tools: Mapping[str, Tool], instructions: str, find: str, limit: int) -> str:
+    """As much detail as fits: whole schemas, then signatures, then names."""
+    chosen = matching(tools, find) if find.strip() else list(tools.values())
+    if not chosen:
+        return f"None of the {len(tools)} tools matches. Leave out `find` to list them."
+    room = min(limit, LISTING_LIMIT)
+    heading = f"{len(chosen)} of {len(tools)} tools."
+    if instructions and not find:
+        heading += f" The server says: {one_line(instructions, room // 5)}"
+    whole = "\n".join([heading, *map(full_entry, chosen)])
+    if len(whole) <= room or len(chosen) == 1:
+        return whole
+    signatures = "\n".join([heading, *map(short_entry, chosen), HOW_TO_FIND])
+    if len(signatures) <= room:
+        return signatures
+    names = one_line(" ".join(tool.name for tool in chosen), room - len(heading) - len(HOW_TO_FIND) - 2)
+    return "\n".join([heading, names, HOW_TO_FIND])
+
+
+def unknown_tool(server: str, name: str, tools: Mapping[str, Tool]) -> str:
+    guesses = difflib.get_close_matches(name, tools)
+    hint = f" The closest: {', '.join(guesses)}." if guesses else ""
+    return f"{server} has no tool '{name}'.{hint} Leave out `tool` to list them."
+
+
+def read_result(result: CallToolResult) -> Result:
+    texts, images = [], []
+    for block in result.content:
+        if block.type == "text":
+            texts.append(block.text)
+        elif block.type == "resource_link":
+            texts.append(f"[{block.name}: {block.uri}]")
+        elif block.type == "resource":
+            texts.append(f"{block.resource.uri}:\n{getattr(block.resource, 'text', '[binary, not shown]')}")
+        elif block.mime_type in IMAGE_TYPES and len(block.data) <= IMAGE_LIMIT:
+            texts.append("[image]")
+            images.append({"type": block.mime_type, "data": block.data})
+        else:
+            texts.append(f"[{block.mime_type}, {len(block.data) * 3 // 4:,} bytes, not shown]")
+    if not texts and result.structured_content is not None:
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return Result("\n".join(texts), images)

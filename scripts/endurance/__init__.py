@@ -1,0 +1,1 @@
+"""Endurance checks for sessions, compaction and undo. Run them with `python -m scripts.endurance`."""

@@ -1,0 +1,465 @@
+"""Checkpoints: /undo, /redo and /diff on real files, changed by real commands."""
+
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+from fake_provider import FakeProvider, Reply
+from support import PROGRAM, call, model_flags, notices, results, use, wait_until
+
+from nanocode import Checkpoints
+from scripts.endurance import undo_sequences
+from scripts.endurance.undo_sequences import picture, while_the_model_thinks
+
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+COMMIT = "git -c user.name=a -c user.email=a@example.com commit -qm work"
+
+
+def shell(folder, command):
+    subprocess.run(["bash", "-ec", command], cwd=folder, check=True)
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+def run(agent, command):
+    result = use(agent, "bash", command=f"set -e; {command}; echo worked")
+    assert result["content"].endswith("worked"), result["content"]
+
+
+def texts(project):
+    return {path.name: path.read_text() for path in project.iterdir() if path.is_file()}
+
+
+def meanwhile(project, command, reply):
+    """A reply during which the user runs a command."""
+
+    def think():
+        while_the_model_thinks(lambda: shell(project, command))
+        return reply
+
+    return think
+
+
+def store_of(agent):
+    return agent.app.project_state_folder / "checkpoints-v1.sqlite"
+
+
+# ---- What is covered ----
+
+CHANGES = {
+    "content": ("printf 'a\\r\\n\\377\\0' >a", "echo new >a"),
+    "same size and time": ("echo 1 >a; touch -t 200101010000 a", "echo 2 >a; touch -t 200101010000 a"),
+    "empty files": (": >a; echo b >b", "rm a; : >b; : >c"),
+    "rename": ("mkdir d; echo a >d/a", "mv d e"),
+    "swap": ("echo a >a; echo b >b", "mv a t; mv b a; mv t b"),
+    "modes": ("echo a >a; echo b >b; chmod 640 a; chmod 751 b", "chmod 755 a; rm b"),
+    "read-only file": ("echo a >a; chmod 444 a", "rm -f a; echo b >a"),
+    "folder modes": ("mkdir -m 700 d; mkdir -m 1777 e", "chmod 755 d; rmdir e"),
+    "new folders": (":", "mkdir -p d/e/f empty; echo a >d/e/a"),
+    "deleted folders": ("mkdir -p d/e/empty; echo a >d/e/a", "rm -r d"),
+    "file to folder": ("echo a >a", "rm a; mkdir a; echo b >a/b"),
+    "folder to file": ("mkdir -p a/b; echo c >a/b/c", "rm -r a; echo a >a"),
+    "links": ("echo a >a; ln -s a l; ln -s gone m; ln -s loop loop", "ln -sf b l; rm m loop; ln -s a n"),
+    "file to link": ("echo a >a; echo b >b", "ln -sf b a"),
+    "link to file": ("echo b >b; ln -s b a", "rm a; echo a >a"),
+    "folder to link": ("mkdir d e; echo d >d/a; echo e >e/a", "rm -r d; ln -s e d"),
+    "link to folder": ("mkdir e; echo e >e/a; ln -s e d", "rm d; mkdir d; echo d >d/a"),
+    "file to hard link": ("echo a >a; echo b >b", "ln -f b a"),
+    "hard-linked pair": ("echo a >a; ln a b", "echo more >>a"),
+    "odd names": (
+        "for n in -rf ' a ' $'b\\nc' '*' 'd\\e' 한글 \"'\" '?' ..x a:b; do echo old >\"./$n\"; done",
+        'for n in ./* ..x; do echo new >"$n"; done; rm ./-rf',
+    ),
+    "name that is no text": ("echo a >$'\\377'", "echo b >$'\\377'; echo c >$'\\376'"),
+    "ignored files": ("echo '*.log' >.gitignore; echo a >a.log", "rm a.log; echo b >b.log"),
+    "newly ignored file": ("echo a >a", "echo a >.gitignore; echo b >a"),
+    "no longer ignored": ("echo out/ >.gitignore; mkdir out; echo mine >out/a", "rm .gitignore"),
+    "memory": ("mkdir .nanocode; echo a >.nanocode/memory.md", "echo b >>.nanocode/memory.md"),
+}
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_undo_and_redo_are_exact_after_a_restart(make_agent, project, kind):
+    set_up, change = CHANGES[kind]
+    shell(project, set_up)
+    before, first = picture(project), make_agent()
+    run(first, change)
+    after, messages = picture(project), list(first.messages)
+    assert after != before
+    first.close()
+    agent = make_agent()
+    agent.resume(first.session_id)
+    for _ in range(2):
+        agent.handle_input("/undo")
+        assert (picture(project), agent.messages) == (before, [])
+        agent.handle_input("/redo")
+        assert (picture(project), agent.messages) == (after, messages)
+
+
+def test_undo_lists_what_it_did_and_diff_shows_only_the_agents_work(make_agent, project):
+    shell(project, "echo old >a; echo c >c")
+    agent = make_agent()
+    run(agent, "echo first >first")
+    shell(project, "echo mine >c")
+    run(agent, "echo new >a; chmod +x a; printf '\\0' >b")
+    whole, last = agent.handle_input("/diff"), agent.handle_input("/diff last")
+    assert "+first" in whole and "mine" not in whole and "+first" not in last
+    assert "-old\n+new" in last and "a: mode" in last and "Binary file b" in last
+    assert agent.handle_input("/undo") == "Undid: Go on.\nRemoved: b\nRestored: a"
+    agent.handle_input("/undo")
+    assert agent.handle_input("/diff") == "No changes."
+
+
+def test_undo_and_redo_step_through_the_turns_and_stop_at_the_ends(make_agent, project):
+    agent = make_agent()
+    for number in "123":
+        run(agent, f"printf {number} >>a")
+    steps = [("/undo", "12"), ("/undo", "1"), ("!true", "1"), ("/redo", "12"), ("/undo", "1")]
+    for command, content in [*steps, ("/undo", None), ("/redo", "1"), ("/redo", "12"), ("/redo", "123")]:
+        agent.handle_input(command)
+        assert texts(project).get("a") == content
+    assert "nothing to redo" in agent.handle_input("/redo")
+    agent.handle_input("/undo")
+    run(agent, "printf 4 >>a")
+    assert "nothing to redo" in agent.handle_input("/redo")
+    assert "nothing to undo" in make_agent().handle_input("/undo")
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt(), call("read", path=".")])
+def test_a_turn_that_was_stopped_can_be_undone(make_agent, project, ending):
+    agent = make_agent(bash("echo a >a"), ending, flags=["--max-steps", "2"])
+    assert "Stopped" in agent.handle_input("Go.")
+    assert "Removed: a" in agent.handle_input("/undo")
+    assert picture(project) == {}
+
+
+def test_undo_needs_no_git(make_agent, project, tmp_path, monkeypatch):
+    (tmp_path / "bash").symlink_to(shutil.which("bash"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    agent = make_agent()
+    run(agent, "echo a >a")
+    assert "Removed: a" in agent.handle_input("/undo")
+    assert picture(project) == {}
+
+
+def test_a_new_package_goes_with_its_bytecode(make_agent, project):
+    agent = make_agent()
+    run(agent, "mkdir -p p/__pycache__; touch p/a.py p/__pycache__/a.pyc")
+    agent.handle_input("/undo")
+    assert picture(project) == {}
+
+
+# ---- The user's changes ----
+
+
+def test_only_the_agents_change_goes_back(make_agent, project):
+    shell(project, "printf a >a; printf c >c; printf d >d")
+    agent = make_agent()
+    run(agent, "printf agent >a")
+    shell(project, "printf mine >b; printf mine >c; rm d")
+    agent.handle_input("/undo")
+    assert texts(project) == {"a": "a", "b": "mine", "c": "mine"}
+
+
+@pytest.mark.parametrize("command", ["/undo", "/redo"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "echo mine >>d/a",
+        "chmod 600 d/a",
+        "rm d/a",
+        "rm d/a; mkdir d/a; echo mine >d/a/b",
+        "mv d/a b; ln -s ../b d/a",
+        "mv d e; ln -s e d",
+        "rm -r d; echo mine >d",
+    ],
+)
+def test_a_path_changed_since_is_reported_and_kept(make_agent, project, command, change):
+    shell(project, "mkdir d; echo old >d/a")
+    agent = make_agent()
+    run(agent, "echo agent >d/a")
+    if command == "/redo":
+        agent.handle_input("/undo")
+    shell(project, change)
+    mine = picture(project)
+    assert "Kept, as it has changed since: d/a" in agent.handle_input(command)
+    assert picture(project) == mine
+
+
+def test_the_users_file_keeps_the_agents_folder_and_takes_a_deleted_name(make_agent, project):
+    shell(project, "printf old >a")
+    agent = make_agent()
+    run(agent, "rm a; mkdir d; echo agent >d/agent")
+    shell(project, "printf mine >a; printf mine >d/mine")
+    agent.handle_input("/undo")
+    assert (texts(project), texts(project / "d")) == ({"a": "mine"}, {"mine": "mine"})
+
+
+@pytest.mark.parametrize("then", [[], [bash("true")], [call("write", path="e", content="e")]])
+def test_what_the_user_changes_while_the_model_thinks_is_left_alone(make_agent, project, then):
+    shell(project, "printf a >a; printf c >c")
+    first, *rest = [*then, "Done."]
+    agent = make_agent(bash("printf agent >a"), meanwhile(project, "printf mine | tee b >c", first), *rest)
+    agent.handle_input("Go.")
+    assert "someone else changed it during the turn: b, c" in agent.handle_input("/undo")
+    assert texts(project) == {"a": "a", "b": "mine", "c": "mine"}
+
+
+@pytest.mark.parametrize("existed", [True, False])
+@pytest.mark.parametrize(
+    "change", [bash("printf ! >>c"), call("edit", path="c", old_text="e", new_text="e!")]
+)
+def test_the_users_mid_turn_work_survives_the_agent_building_on_it(make_agent, project, change, existed):
+    shell(project, "printf old >c" if existed else ":")
+    agent = make_agent(bash("printf agent >a"), meanwhile(project, "printf mine >c", change), "Done.")
+    agent.handle_input("Go.")
+    assert texts(project)["c"] == "mine!"
+    agent.handle_input("/undo")
+    assert texts(project) == {"c": "mine"}
+
+
+def test_two_agents_in_one_project_each_undo_their_own_turn(make_agent, project):
+    other = make_agent()
+
+    def other_works():
+        while_the_model_thinks(lambda: run(other, "printf other >b"))
+        return bash("printf agent >c")
+
+    agent = make_agent(bash("printf agent >a"), other_works, "Done.")
+    agent.handle_input("Go.")
+    agent.handle_input("/undo")
+    assert texts(project) == {"b": "other"}
+    other.handle_input("/undo")
+    assert texts(project) == {}
+
+
+def test_random_sequences_never_lose_a_byte_of_the_users(tmp_path):
+    figures = undo_sequences.run(tmp_path, count=4, seed=1)
+    assert figures["undo"] and figures["redo"] and figures["files restored"] and figures["files kept"]
+
+
+# ---- A kill ----
+
+
+@pytest.mark.parametrize("moment", ["in a command", "while the model thinks"])
+def test_undo_after_a_kill_tells_the_agents_changes_from_the_users(make_agent, project, tmp_path, moment):
+    shell(project, "printf a >a; printf c >c; printf d >d; printf gone >gone")
+    agent, waiting = make_agent(), tmp_path / "signals" / "waiting"
+    waiting.parent.mkdir()
+
+    def script(body):
+        if len(server.requests) == 1:
+            return Reply(calls=[("bash", {"command": "rm gone; printf agent >a"})])
+        if len(server.requests) == 2:
+            while_the_model_thinks(lambda: shell(project, "printf mine >d"))
+            hang = f"; touch {waiting}; sleep 120" if moment == "in a command" else ""
+            return Reply(calls=[("bash", {"command": f"printf agent >new{hang}"})])
+        while_the_model_thinks(lambda: shell(project, f"printf mine >e; touch {waiting}"))
+        return Reply(fault="pings")
+
+    with FakeProvider(script) as server:
+        flags = [*model_flags(server), "--yes", "--allow-write", str(waiting.parent), "-p", "Go."]
+        with subprocess.Popen([*PROGRAM, *flags], cwd=project, stdin=subprocess.DEVNULL) as process:
+            try:
+                wait_until(waiting.exists, 60)
+                time.sleep(0.05)  # File times are coarse: let the kill come a tick later.
+            finally:
+                process.kill()
+    wait_until(lambda: [path for path in store_of(agent).parent.glob("killed-*") if path.stat().st_size])
+    while_the_model_thinks(lambda: shell(project, "printf mine | tee b >c"))
+    mine = {name: text for name, text in texts(project).items() if text == "mine"}
+    assert set(mine) >= set("bcd")
+    agent.handle_input("/resume 1")
+    assert ("Interrupted" in results(agent)[-1]["content"]) == (moment == "in a command")
+    agent.handle_input("/undo")
+    assert texts(project) == {"a": "a", "gone": "gone", **mine}
+    agent.handle_input("/redo")
+    assert texts(project) == {"a": "agent", "new": "agent", **mine}
+
+
+# ---- Repositories and ignored folders ----
+
+
+@needs_git
+def test_work_trees_are_covered_and_repositories_never_touched(make_agent, project):
+    for folder in (project, project / "nested"):
+        folder.mkdir(exist_ok=True)
+        shell(folder, f"git init -q; echo a >a; git add a; {COMMIT}; echo staged >b; git add b")
+    before, index = picture(project), (project / ".git/index").stat()
+    agent = make_agent()
+    run(agent, "echo agent | tee a >nested/a; rm nested/b")
+    assert agent.handle_input("/undo") == "Undid: Go on.\nRestored: a, nested/a, nested/b"
+    assert picture(project) == before
+    assert (project / ".git/index").stat().st_ctime_ns == index.st_ctime_ns
+
+
+@needs_git
+def test_a_commit_stays_and_is_named_as_not_covered(make_agent, project):
+    shell(project, "git init -q")
+    agent = make_agent()
+    run(agent, f"echo a >a; git add a; {COMMIT}")
+    repository = picture(project / ".git")
+    assert "large file): .git\n" in agent.handle_input("/undo")
+    assert picture(project / ".git") == repository and not (project / "a").exists()
+
+
+@needs_git
+def test_git_clean_can_be_undone(make_agent, project):
+    shell(project, "git init -q; echo '*.log' >.gitignore; echo a >a.log; mkdir d; echo b >d/b")
+    before, agent = picture(project), make_agent()
+    agent.brain.replies[:] = [bash("git clean -fdxq"), "Done."]
+    agent.handle_input("Clean up.")
+    assert not (project / "a.log").exists()
+    agent.handle_input("/undo")
+    assert picture(project) == before
+
+
+@pytest.mark.parametrize("folder", ["out", "node_modules"])
+def test_in_an_ignored_folder_edits_are_covered_and_commands_are_named(make_agent, project, folder):
+    shell(project, f"echo out/ >.gitignore; mkdir {folder}; printf old >{folder}/a")
+    edit = call("edit", path=f"{folder}/a", old_text="old", new_text="new")
+    agent = make_agent([edit, bash(f"printf built >{folder}/b")], "Done.")
+    agent.handle_input("Go.")
+    assert f"Not covered (ignored folder, repository or large file): {folder}\n" in agent.handle_input(
+        "/undo"
+    )
+    assert texts(project / folder) == {"a": "old", "b": "built"}
+
+
+@pytest.mark.parametrize("then", ["echo d/ >.gitignore", "mv d e; ln -s e d", "touch {1..30}"])
+def test_an_edit_is_undone_though_its_folder_then_drops_out_of_sight(make_agent, project, monkeypatch, then):
+    monkeypatch.setattr(Checkpoints, "ENTRY_LIMIT", 20)
+    shell(project, "mkdir d; printf old >d/a")
+    agent = make_agent([call("edit", path="d/a", old_text="old", new_text="new"), bash(then)], "Done.")
+    agent.handle_input("Go.")
+    agent.handle_input("/undo")
+    assert texts(project / "d") == {"a": "old"}
+
+
+# ---- Limits ----
+
+
+def test_a_2_gb_file_and_a_pipe_are_named_and_never_stored(make_agent, project):
+    with (project / "big").open("wb") as file:
+        file.truncate(2 << 30)
+    os.mkfifo(project / "pipe")
+    agent = make_agent()
+    run(agent, "echo more >>big; rm pipe; echo a >a")
+    assert "big changed, but is not covered" in agent.handle_input("/diff")
+    assert "large file): big, pipe\nRemoved: a" in agent.handle_input("/undo")
+    assert (project / "big").stat().st_size == (2 << 30) + 5
+    assert store_of(agent).stat().st_size < 1 << 20
+
+
+def test_past_the_snapshots_limit_only_the_largest_files_miss_out(make_agent, project, monkeypatch):
+    monkeypatch.setattr(Checkpoints, "SNAPSHOT_LIMIT", 50_000)
+    before = {"small": "old", "large": "x" * 60_000, "edited": "old" + "\nx" * 40_000}
+    for name, text in before.items():
+        (project / name).write_text(text)
+    edit = call("edit", path="edited", old_text="old", new_text="new")
+    agent = make_agent([edit, bash("printf ! | tee -a small >>large")], "Done.")
+    agent.handle_input("Go.")
+    assert "large file): large\n" in agent.handle_input("/undo")
+    assert texts(project) == {**before, "large": before["large"] + "!"}
+
+
+@pytest.mark.parametrize("place", ["home", "above home", "huge tree"])
+def test_where_scanning_is_too_much_edits_are_covered_and_it_is_said(make_agent, project, monkeypatch, place):
+    if place == "huge tree":
+        monkeypatch.setattr(Checkpoints, "ENTRY_LIMIT", 2)
+    else:
+        monkeypatch.setenv("XDG_STATE_HOME", str(project.parent / "state"))
+        monkeypatch.setenv("HOME", str(project if place == "home" else project / "user"))
+    shell(project, "printf old >a; printf private >b")
+    agent = make_agent([call("edit", path="a", old_text="old", new_text="new"), bash("printf c >c")], "Done.")
+    agent.handle_input("Go.")
+    assert "undo covers write and edit, but not commands" in notices(agent)
+    assert "Not covered in a folder this big" in agent.handle_input("/undo")
+    assert texts(project) == {"a": "old", "b": "private", "c": "c"}
+    assert b"private" not in store_of(agent).read_bytes()
+
+
+def test_the_store_is_bounded_and_says_what_it_forgot(make_agent, project, monkeypatch):
+    monkeypatch.setattr(Checkpoints, "STORE_LIMIT", 500_000)
+    agent, versions = make_agent(), []
+    for _ in range(20):
+        run(agent, "head -c 100000 /dev/urandom >a")
+        versions.append((project / "a").read_bytes())
+    assert store_of(agent).stat().st_size < 800_000
+    agent.handle_input("/undo")
+    assert (project / "a").read_bytes() == versions[-2]
+    assert "No longer in the store" in agent.handle_input("/rewind 0 files")
+    assert (project / "a").read_bytes() in versions
+
+
+def test_turns_that_never_ended_count_towards_the_bound(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoints, "STORE_LIMIT", 500_000)
+    monkeypatch.setattr("nanocode.watch_for_exit", lambda *arguments: None)
+    for number in range(20):
+        (project / "a").write_bytes(os.urandom(100_000))
+        Checkpoints(project, tmp_path).before_change(f"killed{number}", None, False)
+        (checkpoints := Checkpoints(project, tmp_path)).before_change(f"ended{number}", None, False)
+        checkpoints.finish(False)
+    assert (tmp_path / "checkpoints-v1.sqlite").stat().st_size < 800_000
+
+
+def test_the_store_is_private_and_outside_the_project(make_agent, project):
+    agent = make_agent()
+    run(agent, "echo a >a")
+    assert store_of(agent).stat().st_mode & 0o777 == 0o600
+    assert not store_of(agent).is_relative_to(project)
+
+
+def test_a_lost_or_damaged_store_is_said_and_stops_no_work(make_agent, project):
+    agent = make_agent()
+    run(agent, "printf a >a")
+    store_of(agent).write_bytes(b"junk" * 999)
+    run(agent, "printf b >b")
+    assert "Undo may not cover this turn" in notices(agent)
+    assert str(store_of(agent).parent) in agent.handle_input("/undo")
+    store_of(agent).unlink()
+    assert "No file changes are on record" in agent.handle_input("/undo")
+    assert texts(project) == {"a": "a", "b": "b"}
+
+
+@pytest.fixture
+def limit_file_size():
+    """A disk that is full past so many bytes a file. Capturing output needs far fewer."""
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    yield lambda size=usual[0]: resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+def test_undo_works_on_a_full_disk_and_leaves_no_half_file(make_agent, project, limit_file_size):
+    (project / "large").write_bytes(large := os.urandom(3_000_000))
+    agent = make_agent()
+    run(agent, "printf agent | tee a b >large")
+    (project / "b").write_bytes(mine := os.urandom(3_000_000))
+    limit_file_size(2_000_000)
+    report = agent.handle_input("/undo")
+    limit_file_size()
+    assert "Could not be restored (File too large): large" in report and "Removed: a" in report
+    assert sorted(picture(project)) == ["b", "large"] and (project / "large").read_bytes() == b"agent"
+    agent.handle_input("/redo")
+    agent.handle_input("/undo")
+    assert ((project / "large").read_bytes(), (project / "b").read_bytes()) == (large, mine)
+
+
+def test_a_turn_that_ends_on_a_full_disk_is_undone_after_a_restart(make_agent, project, limit_file_size):
+    def fill_the_disk():
+        limit_file_size(2_000_000)
+        return "Done."
+
+    first = make_agent(bash("head -c 3000000 /dev/urandom >a"), fill_the_disk)
+    assert first.handle_input("Go.") == "Done."
+    limit_file_size()
+    assert "Undo may not cover this turn" in notices(first)
+    first.close()
+    agent = make_agent()
+    agent.handle_input("/resume 1")
+    assert "Removed: a" in agent.handle_input("/undo")

@@ -1,0 +1,90 @@
+"""What an editor sends, in the shapes that an agent takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from acp import schema
+
+from nanocode import UserError
+from nanocode_ext._acp_updates import fenced
+
+__all__ = ["Request", "read_mcp_servers", "read_prompt"]
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_LIMIT = 5_000_000  # In base64. Providers refuse more.
+
+
+class Request(NamedTuple):
+    line: str  # As if typed: /, ! and @ work in it.
+    context: str  # Plain data.
+    images: list[dict[str, str]]
+
+
+def read_prompt(blocks: Sequence[Any], project: Path) -> Request:
+    line, context, images = "", [], []
+    for block in blocks:
+        words = ""
+        if block.type == "text":
+            words = block.text
+        elif block.type == "image":
+            images.append(read_image(block.mime_type, block.data))
+        elif block.type == "resource_link":
+            words = mention(block.uri, project)
+        elif block.type != "resource":
+            raise UserError(f"Nothing was sent, as nanocode cannot take {block.type}.")
+        elif isinstance(block.resource, schema.TextResourceContents):
+            name = name_of(block.resource.uri, project)
+            context.append(f"{name}:\n{fenced(block.resource.text)}")
+            words = f"[{name}]" if line else ""  # It keeps its place in the sentence.
+        else:
+            images.append(read_image(block.resource.mime_type, block.resource.blob))
+        line += " " * bool(line[-1:].strip() and words[:1].strip()) + words
+    return Request(line, "\n\n".join(context), images)
+
+
+def read_image(media_type: str | None, data: str) -> dict[str, str]:
+    if media_type not in IMAGE_TYPES:
+        raise UserError(f"Nothing was sent: attach text, PNG, JPEG, GIF or WebP, not {media_type}.")
+    if len(data) > IMAGE_LIMIT:
+        raise UserError(f"Nothing was sent, as an image is over {IMAGE_LIMIT * 3 // 4:,} bytes.")
+    return {"type": media_type, "data": data}
+
+
+def path_of(uri: str, project: Path) -> str:
+    """A file URI's path, relative if it is in the project. Empty for any other URI."""
+    if not uri.startswith("file:"):
+        return ""
+    path = Path(url2pathname(urlsplit(uri).path))
+    # Only the project's own name is resolved: a link inside it has to meet the agent's checks.
+    root = next((folder for folder in path.parents[::-1] if Path(os.path.realpath(folder)) == project), None)
+    return str(path.relative_to(root) if root else path)
+
+
+def name_of(uri: str, project: Path) -> str:
+    _, mark, lines = uri.partition("#")
+    return f"{path}{mark}{lines}" if (path := path_of(uri, project)) else uri
+
+
+def mention(uri: str, project: Path) -> str:
+    """A link to a file attaches it, as @path does."""
+    _, mark, lines = uri.partition("#")
+    return f'@"{path}"{mark}{lines}' if (path := path_of(uri, project)) else uri
+
+
+def read_mcp_servers(servers: Sequence[Any]) -> dict[str, Any]:
+    """The editor's servers, in the shape of .mcp.json."""
+    entries: dict[str, Any] = {}
+    for server in servers:
+        if isinstance(server, schema.McpServerStdio):
+            env = {variable.name: variable.value for variable in server.env}
+            entries[server.name] = {"command": server.command, "args": server.args, "env": env}
+        elif isinstance(server, (schema.HttpMcpServer, schema.SseMcpServer)):
+            headers = {header.name: header.value for header in server.headers}
+            entries[server.name] = {"type": server.type, "url": server.url, "headers": headers}
+    return entries

@@ -1,0 +1,66 @@
+"""One session's way to the editor, for threads other than the event loop's."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import acp
+from acp import schema
+from pydantic import ValidationError
+
+__all__ = ["Link"]
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+def well_formed(value: Json) -> Json:
+    """Half a surrogate pair, from a model or a file's name, cannot be sent."""
+    cleaned: Json = json.loads(json.dumps(value, ensure_ascii=False).encode("utf-8", "replace"))
+    return cleaned
+
+
+class Link:
+    def __init__(self, client: acp.Client, loop: asyncio.AbstractEventLoop) -> None:
+        self.session_id = ""
+        self.is_cancelled = False
+        self._client, self._loop = client, loop
+        self._question: Future[Any] | None = None
+
+    def send(self, update: Json) -> None:
+        """Wait until it is written, which keeps updates in order and ahead of the turn's answer."""
+        message = {"sessionId": self.session_id, "update": well_formed(update)}
+        checked = schema.SessionNotification.model_validate(message)
+        with suppress(ConnectionError, CancelledError):  # The editor has gone, and the turn is being stopped.
+            self._submit(self._client.session_update(self.session_id, checked.update)).result()
+
+    def ask(self, tool_call: Json, choices: dict[str, str]) -> str:
+        """Offer choices, each a kind and its label. Returns the chosen kind, or "" if there was no answer."""
+        options = [
+            schema.PermissionOption.model_validate({"optionId": kind, "kind": kind, "name": label})
+            for kind, label in well_formed(choices).items()
+        ]
+        call = schema.ToolCallUpdate.model_validate(well_formed(tool_call))
+        question = self._submit(self._client.request_permission(self.session_id, call, options))
+        self._question = question
+        if self.is_cancelled:
+            question.cancel()
+        try:
+            outcome = question.result().outcome
+        except (ConnectionError, CancelledError, acp.RequestError, ValidationError):
+            return ""
+        return outcome.option_id if outcome.outcome == "selected" and outcome.option_id in choices else ""
+
+    def cancel(self) -> None:
+        """An editor should answer an open question when it cancels, but the turn must end if it does not."""
+        self.is_cancelled = True
+        if self._question:
+            self._question.cancel()
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)

@@ -1,0 +1,142 @@
+"""An agent's events and history, as the protocol's session updates."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from nanocode import describe_call
+from nanocode_ext._acp_diff import file_diff
+
+__all__ = ["Updates", "fenced"]
+
+Json = dict[str, Any]
+KINDS = {"read": "read", "write": "edit", "edit": "edit", "grep": "search", "recall": "search"}
+KINDS |= {"bash": "execute", "python": "execute", "browse": "fetch", "task": "think"}
+
+
+def fenced(text: str, language: str = "") -> str:
+    """Editors render Markdown, so what has to stay as it is goes in a fence that it cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    body = text.removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def text_content(text: str, language: str = "") -> Json:
+    return {"type": "content", "content": text_block(fenced(text, language))}
+
+
+class Updates:
+    """Translates one turn, or one replay."""
+
+    def __init__(self, project: Path, send: Callable[[Json], None]) -> None:
+        self._project, self._send = project, send
+        # After /undo a provider may use a call's id again, and the editor still shows the first one.
+        self._prefix = os.urandom(3).hex()
+        self._calls: dict[str, Json] = {}
+        self._diffs: dict[str, list[Json]] = {}
+        self._gap = ""  # What has to come before a new paragraph.
+
+    def show(self, event: Json) -> None:
+        kind = event["type"]
+        if kind == "text":
+            self._chunk("agent_message_chunk", event["text"])
+            self._gap = "\n\n"
+        elif kind == "thinking":
+            self._chunk("agent_thought_chunk", event["text"])
+        elif kind == "request":
+            self._end_paragraph()
+        elif kind == "tool_call":
+            self._start(event)
+        elif kind == "tool_output" and event["id"] in self._calls:
+            self._update(event["id"], content=[text_content(event["text"])])
+        elif kind == "diff" and event["id"] in self._calls:
+            self._diffs.setdefault(event["id"], []).append(self._diff(event["text"], is_applied=True))
+        elif kind == "tool_result":
+            self._finish(event["id"], event)
+        elif kind == "info":
+            self._paragraph(fenced(event["text"], "diff" if event["kind"] == "diff" else ""))
+        elif kind in ("notice", "retry", "error"):
+            self.say(event["text"])
+
+    def say(self, text: str) -> None:
+        """A paragraph from nanocode itself. The text may quote a file or a server, so markup is escaped."""
+        self._paragraph(re.sub(r"([\\`*\[<])", r"\\\1", text))
+
+    def _paragraph(self, markdown: str) -> None:
+        self._end_paragraph()
+        self._chunk("agent_message_chunk", f"{markdown}\n\n")
+
+    def _end_paragraph(self) -> None:
+        self._chunk("agent_message_chunk", self._gap)
+        self._gap = ""
+
+    def _chunk(self, kind: str, text: str) -> None:
+        if text:
+            self._send({"sessionUpdate": kind, "content": text_block(text)})
+
+    def _start(self, call: Json, title: str = "") -> None:
+        name, arguments = call["name"], call["arguments"]
+        about = {
+            "toolCallId": f"{self._prefix}-{call['id']}",
+            "title": title or f"{name} {describe_call(name, arguments)}".strip(),
+            "kind": KINDS.get(name, "other"),
+            "rawInput": arguments,
+        }
+        if isinstance(path := arguments.get("path"), str):
+            about["locations"] = [{"path": os.path.normpath(self._project / path)}]
+        self._calls[call["id"]], self._gap = about, ""
+        self._send({"sessionUpdate": "tool_call", **about, "status": "in_progress"})
+
+    def _update(self, call_id: str, **fields: object) -> None:
+        self._send({"sessionUpdate": "tool_call_update", "toolCallId": f"{self._prefix}-{call_id}", **fields})
+
+    def _finish(self, call_id: str, result: Json) -> None:
+        if not (call := self._calls.pop(call_id, None)):
+            return
+        text, diffs = result["content"], self._diffs.pop(call_id, [])
+        has_status = call["kind"] == "execute" and re.search(r"^\[exit status -?\d+\]$", text[-300:], re.M)
+        status = "failed" if result.get("error") or has_status else "completed"
+        self._update(call_id, status=status, title=call["title"], content=[*diffs, text_content(text)])
+
+    def _diff(self, diff: str, is_applied: bool) -> Json:
+        return file_diff(self._project, diff, is_applied) or text_content(diff, "diff")
+
+    def ask(self, question: Json, choose: Callable[[Json], str]) -> str:
+        """Show a question on the call that it is about, and return what `choose` says."""
+        call_id, detail = question["id"], question["detail"]
+        if stands_alone := call_id not in self._calls:  # It comes from a sub-agent or a hook, or is of trust.
+            self._start({"id": call_id, "name": "", "arguments": {}}, question["title"])
+        call = self._calls[call_id]
+        content = self._diff(detail, is_applied=False) if question["kind"] == "diff" else text_content(detail)
+        title = question["title"] if stands_alone or question["kind"] == "diff" else ""
+        title = title or f"{call['title']} · {question['title']}"
+        choice = choose({**call, "title": title, "status": "pending", "content": [content] if detail else []})
+        if stands_alone:
+            del self._calls[call_id]
+            self._update(call_id, status="completed" if choice.startswith("allow") else "failed")
+        elif choice.startswith("allow"):
+            self._update(call_id, status="in_progress", title=call["title"])
+        return choice
+
+    def replay(self, messages: Iterable[Json]) -> None:
+        for message in messages:
+            if message["role"] == "tool":
+                self._finish(message["call_id"], message)
+            elif message["role"] == "assistant":
+                self._chunk("agent_thought_chunk", message.get("thinking", ""))
+                self._chunk("agent_message_chunk", message["content"])
+                for call in message.get("calls", ()):
+                    self._start(call)
+            elif not message.get("note"):
+                self._chunk("user_message_chunk", message["content"])
+                for image in message.get("images", ()):
+                    content = {"type": "image", "mimeType": image["type"], "data": image["data"]}
+                    self._send({"sessionUpdate": "user_message_chunk", "content": content})

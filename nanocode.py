@@ -1724,10 +1724,11 @@ def around(folder: Path, holes: Sequence[Path]) -> Iterator[Path]:
     if not holes:
         yield folder
     elif folder not in holes:
+        on_the_way = {hole.parts[len(folder.parts)] for hole in holes}
         with suppress(OSError):
             for child in folder.iterdir():
                 if not child.is_symlink():
-                    yield from around(child, holes)
+                    yield from around(child, holes) if child.name in on_the_way else [child]
 
 
 class Landlock:

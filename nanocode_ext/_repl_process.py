@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nanocode import TOOLS, Cancelled, Context, ToolError, clean_output
+from nanocode_ext._repl_worker import MESSAGE_LIMIT
 
 __all__ = ["Repl"]
 
@@ -27,7 +28,6 @@ START_SECONDS = 60
 GRACE_SECONDS = 3  # Between an interrupt and a kill.
 POLL_SECONDS = 0.05
 MAX_TOOL_CALLS = 10_000  # Time in tools is not counted, so this is what ends an endless loop of them.
-MESSAGE_LIMIT = 128 << 20
 LOST = "Its variables and imports are lost."
 
 

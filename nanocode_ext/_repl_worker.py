@@ -28,6 +28,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+MESSAGE_LIMIT = 128 << 20
+
 
 class ToolError(Exception):
     """A tool failed or was refused."""
@@ -40,8 +42,10 @@ class Channel:
         self._incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
 
     def send(self, **message: object) -> None:
-        # The first newline ends whatever an interrupt left half written.
-        self._outgoing.write(b"\n" + json.dumps(message, default=path_as_text).encode() + b"\n")
+        line = json.dumps(message, default=path_as_text).encode()
+        if len(line) >= MESSAGE_LIMIT:
+            raise ToolError(f"The arguments are over {MESSAGE_LIMIT >> 20} MB as JSON. Pass them in a file.")
+        self._outgoing.write(b"\n" + line + b"\n")  # The first newline ends what an interrupt cut short.
         self._outgoing.flush()
 
     def receive(self, is_wanted: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:

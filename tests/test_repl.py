@@ -1,5 +1,6 @@
 """The python tool, on real interpreter processes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -257,6 +258,7 @@ def test_tools_are_functions_and_only_the_print_reaches_the_model(agent, project
         ("tools.read(path='missing')", "does not exist"),
         ("tools.grep(pattern='a', ignore_case=True)", "tools.grep(pattern, path, glob)"),
         ("tools.read()", "missing a required argument: 'path'"),
+        ("tools.write('a', 'é' * 23_000_000)", "over 128 MB"),
         ("tools.nothing()", "Use one of: read, write"),
         ("tools.python(code='1')", "There is no tools.python"),
     ],
@@ -264,6 +266,23 @@ def test_tools_are_functions_and_only_the_print_reaches_the_model(agent, project
 def test_a_failed_tool_raises_an_error_that_code_can_catch(agent, code, shown):
     result = use(agent, "python", code=f"try: {code}\nexcept ToolError as error: print(error)")
     assert not result["error"] and shown in result["content"]
+
+
+MCP_SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("sums")
+@server.tool()
+def add(a: int, b: int) -> str: return str(a + b)
+server.run()"""
+
+
+def test_an_mcp_tool_is_a_function_too_and_still_asks(make_agent, project):
+    pytest.importorskip("mcp")
+    servers = {"sums": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    agent = make_agent(flags=["--trust"])
+    assert run(agent, "int(tools.mcp(server='sums', tool='add', arguments={'a': 2, 'b': 3})) * 2") == "10"
+    assert "outside the sandbox" in agent.questions[-1]["title"]
 
 
 def test_threads_each_get_their_own_result(agent):

@@ -1,0 +1,161 @@
+"""Every way of getting nanocode gives a working program: a lone copy, make, a wheel, a git URL and uv."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+needs_index = pytest.mark.skipif(
+    not os.environ.get("TEST_PACKAGE_INDEX"), reason="needs the package index: set TEST_PACKAGE_INDEX=1"
+)
+needs_make = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+REAL_HOME = os.environ.get("HOME", "")
+SOURCE = (ROOT / "nanocode.py").read_text(encoding="utf-8")
+EXTENSIONS = sorted(path.stem for path in (ROOT / "nanocode_ext").glob("[!_]*.py"))
+# Slash commands and ! never ask the model, so nothing need listen at this address.
+NO_SERVER = ["--model", "custom/none", "--base-url", "http://127.0.0.1:1", "--context-window", "100000"]
+
+
+def run(*command, cwd, status=0, **variables):
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env={**os.environ, **variables},
+        input="",
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def run_installer(*command, cwd, home):
+    """The user's own pip and uv settings may name the index, so those are read from the real home."""
+    return run(*command, cwd=cwd, HOME=REAL_HOME, XDG_CONFIG_HOME=home, XDG_STATE_HOME=home)
+
+
+def pip(*arguments, cwd):
+    return run(sys.executable, "-m", "pip", *arguments, cwd=cwd, HOME=REAL_HOME)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A copy of the sources, as a build writes into its folder."""
+    folder = tmp_path / "a clone"
+    shutil.copytree(
+        ROOT / "nanocode_ext", folder / "nanocode_ext", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("nanocode.py", "pyproject.toml", "README.md", "Makefile", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def files_in(folder):
+    paths = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
+def assert_has_every_extension(listing):
+    rows = [line.split(maxsplit=2) for line in listing.splitlines()]
+    assert [row[:2] for row in rows] == [[name, "bundled"] for name in EXTENSIONS]
+    assert not [row for row in rows if row[2].startswith("failed")]
+
+
+def assert_installs(requirement, clone, project, tmp_path):
+    venv = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
+    pip("--python", venv / "bin/python", "install", "--no-compile", requirement, cwd=tmp_path)
+    assert_has_every_extension(
+        run(venv / "bin/nanocode", *NO_SERVER, "-p", "/extensions", cwd=project).stdout
+    )
+    [installed] = venv.glob("lib/*/site-packages/nanocode_ext")
+    assert files_in(installed) == files_in(clone / "nanocode_ext")
+    assert any(path.parts[0] == "static" for path in files_in(installed))
+
+
+def test_a_lone_copy_runs_commands(project, tmp_path):
+    copy = shutil.copy(ROOT / "nanocode.py", tmp_path)
+    assert run(sys.executable, copy, *NO_SERVER, "-p", "/extensions", cwd=project).stdout.startswith("No ext")
+    run(sys.executable, copy, *NO_SERVER, "--yes", "-p", "!echo made > file.txt", cwd=project)
+    assert (project / "file.txt").read_text() == "made\n"
+
+
+def test_the_file_imports_only_the_standard_library_and_two_packages():
+    nodes = list(ast.walk(ast.parse(SOURCE)))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"requests", "dotenv"}
+
+
+def test_every_list_of_runtime_packages_agrees():
+    pyproject = (ROOT / "pyproject.toml").read_text()
+    packages = json.loads(re.search(r"^dependencies = (.*)", pyproject, re.M)[1])
+    assert json.loads(re.search(r"^# dependencies = (.*)", SOURCE, re.M)[1]) == packages
+    assert (ROOT / "requirements.txt").read_text().split() == [*packages, "pytest"]
+    assert re.search(r"install,runtime,(.*)\)", (ROOT / "Makefile").read_text())[1].split() == packages
+
+
+@needs_index
+def test_a_wheel_built_from_the_source_archive_installs(clone, project, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", cwd=clone, HOME=REAL_HOME)
+    [wheel] = (tmp_path / "dist").glob("*.whl")
+    assert_installs(wheel, clone, project, tmp_path)
+
+
+@needs_index
+def test_a_git_url_installs(clone, project, tmp_path):
+    run("git", "init", cwd=clone)
+    run("git", "add", ".", cwd=clone)
+    run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=clone)
+    bare = tmp_path / "nanocode.git"
+    run("git", "clone", "--bare", clone, bare, cwd=tmp_path)
+    assert_installs(f"git+{bare.as_uri()}", clone, project, tmp_path)
+
+
+@needs_index
+def test_uv_runs_a_lone_copy_from_its_inline_metadata(project, tmp_path, scratch_home):
+    copy = shutil.copy(ROOT / "nanocode.py", tmp_path)
+    (project / ".env").write_text("NANOCODE_MODEL=custom/from-dotenv\n")
+    uv = [Path(sys.executable).with_name("uv"), "run", "--no-cache", "--python", sys.executable]
+    # With no --context-window, the model is looked up, which imports requests.
+    command = [*uv, copy, "--base-url", "http://127.0.0.1:1", "-p", "/model"]
+    done = run_installer(*command, cwd=project, home=str(scratch_home))
+    assert "custom/from-dotenv" in done.stdout
+    assert "Installed" in done.stderr
+
+
+@needs_index
+@needs_make
+def test_make_run_sets_up_once_and_starts_in_the_project(clone, tmp_path, scratch_home):
+    project = tmp_path / "Ann's project"
+    project.mkdir()
+    (project / "argparse.py").write_text("raise SystemExit('a file of the project was imported')")
+    make = ["make", "--no-print-directory", f"PYTHON={sys.executable}", "run"]
+    flags = " ".join(NO_SERVER)
+
+    first = run_installer(
+        *make, f"PROJECT={project}", f"ARGS={flags} -p /extensions", cwd=clone, home=str(scratch_home)
+    )
+    assert_has_every_extension(first.stdout)
+    assert list(clone.glob(".venv/lib/*/site-packages/requests"))
+    assert not list(clone.glob(".venv/lib/*/site-packages/pytest"))
+    assert list(clone.glob("__pycache__/nanocode.*.pyc"))
+
+    command = "'!echo \"[$MAKEFLAGS$ARGS] $PWD\" > seen.txt'"
+    second = run(*make, "-f", clone / "Makefile", f"ARGS={flags} --yes -p {command}", cwd=project)
+    assert "Installing" not in second.stderr
+    assert (project / "seen.txt").read_text() == f"[] {project.resolve()}\n"
+
+
+@needs_make
+def test_make_run_says_when_there_is_no_python(tmp_path):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    assert "needs Python 3.10" in run("make", "run", "PYTHON=absent-python", cwd=tmp_path, status=2).stderr

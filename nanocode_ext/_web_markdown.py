@@ -48,7 +48,7 @@ def nodes_of(tokens: Sequence[Token]) -> list[Node]:
 
 
 def attributes_of(token: Token) -> dict[str, Any]:
-    found = {name: token.attrs[name] for name in ("href", "start") if name in token.attrs}
+    found: dict[str, Any] = {name: token.attrs[name] for name in ("href", "start") if name in token.attrs}
     if style := token.attrs.get("style"):
         found["align"] = str(style).removeprefix("text-align:")
     return found

@@ -177,6 +177,20 @@ def test_no_secret_reaches_the_browsers_process_a_log_or_an_open_file(start, tmp
     assert not web.file.exists()
 
 
+def test_a_terminal_is_shown_the_link(project):
+    screen, terminal = os.openpty()
+    flags = ["--web", "--web-no-open", "--model", "custom/unused", "--base-url"]
+    with FakeProvider([]) as provider, open(screen) as lines:
+        process = subprocess.Popen([*PROGRAM, *flags, provider.url], cwd=project, stdout=terminal)
+        os.close(terminal)
+        try:
+            _, file, _, link = (lines.readline().strip() for _ in range(4))
+            assert "#" in link and f'url={link}"' in Path(url2pathname(urlsplit(file).path)).read_text()
+        finally:
+            process.terminate()
+            process.wait(60)
+
+
 @needs_sandbox
 def test_neither_a_command_nor_a_tool_can_read_the_link(start):
     web = start().enter()

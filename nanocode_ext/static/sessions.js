@@ -20,7 +20,7 @@ function turnView({ number, prompt, depth, branches_off, current }, index, turns
   const label = [span("dot"), span("title", visible(prompt))];
   const turn = button(label, current ? "turn current" : "turn", () => offerRewind(number, prompt));
   turn.id = `turn-${number}`;
-  const next = turns[index + 1] ?? { depth: -1 };
+  const next = turns[index + 1] ?? { depth: -1, branches_off: false };
   const endsLine = next.depth - next.branches_off < depth;
   const row = element("li", { className: `${branches_off ? "branch" : ""} ${endsLine ? "last" : ""}` }, turn);
   row.style.setProperty("--depth", Math.min(depth, 8));

@@ -374,12 +374,12 @@ def test_where_scanning_is_too_much_edits_are_covered_and_it_is_said(make_agent,
     else:
         monkeypatch.setenv("XDG_STATE_HOME", str(project.parent / "state"))
         monkeypatch.setenv("HOME", str(project if place == "home" else project / "user"))
-    shell(project, "printf old >a; printf private >b")
-    agent = make_agent([call("edit", path="a", old_text="old", new_text="new"), bash("printf c >c")], "Done.")
+    shell(project, "printf old >a; printf private >b; mkdir d")
+    agent = make_agent([call("edit", path="a", old_text="old", new_text="new"), bash("printf c >d/c")], "Done.")
     agent.handle_input("Go.")
     assert "undo covers write and edit, but not commands" in notices(agent)
     assert "Not covered in a folder this big" in agent.handle_input("/undo")
-    assert texts(project) == {"a": "old", "b": "private", "c": "c"}
+    assert (texts(project), texts(project / "d")) == ({"a": "old", "b": "private"}, {"c": "c"})
     assert b"private" not in store_of(agent).read_bytes()
 
 

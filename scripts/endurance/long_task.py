@@ -43,7 +43,7 @@ def run(folder: Path, steps: int = 2000, window: int = 32_000) -> Figures:
         return step(done - 1) if done <= steps else "Finished."
 
     with scratch_project(folder) as project, fake.FakeProvider(script, context_window=window) as server:
-        argv = program(server, "anthropic", window, "--json", "--max-steps", str(steps + 1), "-p", TASK)
+        argv = program(server, "custom", window, "--json", "--max-steps", str(steps + 1), "-p", TASK)
         with subprocess.Popen(argv, cwd=project, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
             events = [json.loads(line) for line in process.communicate()[0].splitlines()]
     require(not server.refusals, f"refused: {server.refusals[:3]}")

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
@@ -78,6 +79,7 @@ def conditions(options: argparse.Namespace) -> str:
 def main() -> None:
     options = parse_arguments()
     samples: Samples = {}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no agent or scratch tree is left.
     try:
         if not options.isolated:
             namespace.restart_isolated(["-m", "bench", "--isolated", *sys.argv[1:]])

@@ -106,6 +106,14 @@ def test_text_streams_in_pieces_and_is_counted(server, provider):
     assert len(pieces) <= reply["usage"]["output"] <= 65
 
 
+@pytest.mark.parametrize(("server", "provider"), ON_OLLAMA + ON_LLAMACPP)
+def test_a_reply_is_accepted_back_as_history(server, provider):
+    brain, question = connect(server, provider), user("Say yes.")
+    first, _ = think(brain, [question])
+    second, _ = think(brain, [question, first, question])
+    assert second["usage"]["input"] > first["usage"]["input"] + first["usage"]["output"]
+
+
 @pytest.mark.parametrize(("server", "provider"), ON_OLLAMA)
 def test_a_tool_call_is_read(server, provider):
     # After four identical exchanges, the likeliest tokens are the same call again.

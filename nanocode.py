@@ -375,7 +375,7 @@ def needs_trust(variable: str) -> bool:
 
 
 def is_secret_variable(name: str) -> bool:
-    pattern = r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?)(_|$)"
+    pattern = r"(APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|_PWD|(^|_)(KEY|PASS|CREDENTIALS?))(_|$)"
     return bool(re.search(pattern, name.upper())) and not name.startswith("GIT_CONFIG_KEY")
 
 
@@ -389,11 +389,12 @@ class Secrets:
         found = {}
         for name, value in variables.items():
             url_password = re.search(r"://[^/:@\s]*:([^/@\s]+)@", value)
-            secret = url_password[1] if url_password else value.strip() if is_secret_variable(name) else ""
-            # Masking a word like "postgres", or a path, would garble every file that mentions it.
-            is_ordinary = (secret.isalpha() and len(secret) < 16) or secret.startswith(("/", "./", "~/"))
-            if len(secret) >= 8 and not is_ordinary:
-                found[secret] = f"[secret:{name}]"
+            is_key = is_secret_variable(name) and not name.endswith(("_FILE", "_PATH", "_DIR", "_URL"))
+            secret = url_password[1] if url_password else value if is_key else ""
+            for line in map(str.strip, secret.splitlines()):  # grep shows a key of many lines one by one.
+                # Masking a word like "postgres", or a path, would garble every file that mentions it.
+                if len(line) >= (16 if line.isalpha() else 8) and not os.path.exists(line):
+                    found[line] = f"[secret:{name}]"
         self._masks = dict(sorted({**self._masks, **found}.items(), key=lambda item: -len(item[0])))
 
     def learn_files(self, paths: Iterable[Path]) -> None:
@@ -401,6 +402,10 @@ class Secrets:
             if is_env_file(path.name):
                 with suppress(OSError):
                     self.learn(read_env_file(path))
+                    # Keys that are commented out, or set again further down, are still keys.
+                    text = read_text(path) if path.is_file() else ""
+                    for name, value in re.findall(r"""\b(\w+)=["']?([^\s"']+)""", text):
+                        self.learn({name: value})
 
     def mask(self, text: str) -> str:
         for secret, mask in self._masks.items():
@@ -1237,6 +1242,7 @@ def probable_path(project: Path, name: str) -> str:
 # Inside a parsed word, an expansion stands between two of these, and a substitution's output is UNKNOWN.
 EXPANSION = "\0"
 UNKNOWN = "\1"
+KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "coproc"}
 
 
 @dataclass
@@ -1248,7 +1254,6 @@ class Command:
     input_text: str = ""  # From a here-document or a here-string.
     piped_from: Command | None = None
     substitutions: list[Command] = field(default_factory=list)
-    in_background: bool = False
     depth: int = 0  # Of subshells, whose `cd` does not last.
 
 
@@ -1258,6 +1263,7 @@ class ShellParser:
     OPERATOR = r"&&|\|\||\|&|;;&?|[;|()\n]|&(?!>)"
     REDIRECTION = r"\d*(<<<|<<-?|&>>?|>>|>\||[<>]&|<>|[<>](?!\())"
     BLANK = r"([ \t\r]|\\\n)+|#[^\n]*"
+    ARITHMETIC = r"\(\((?:[^()`]|(?<!\$)\([^()`]*\))*\)\)"  # In it, << starts no here-document.
     PLAIN = r"[^ \t\r\n;&|()<>'\"\\$`]+"
 
     def __init__(self, text: str) -> None:
@@ -1275,7 +1281,7 @@ class ShellParser:
         """Read up to the end of the text, or of the enclosing parentheses."""
         first, command = len(self.commands), Command(depth=self.depth)
         while self.at < len(self.text):
-            if self.take(self.BLANK):
+            if self.take(self.BLANK) or self.take(self.ARITHMETIC):
                 continue
             if command.words and self.take(r"\([ \t]*\)"):
                 self.functions.add(command.words.pop())
@@ -1304,10 +1310,10 @@ class ShellParser:
         return commands
 
     def _end(self, command: Command, operator: str) -> Command:
+        command.words = list(itertools.dropwhile(KEYWORDS.__contains__, command.words))
         if command.words[:1] == ["function"]:
             self.functions.update(command.words[1:2])
             del command.words[:2]
-        command.in_background = operator == "&"
         is_empty = not (command.words or command.writes_to or command.substitutions)
         if not is_empty:
             self.commands.append(command)
@@ -1338,7 +1344,8 @@ class ShellParser:
                 self.commands += inner.commands
 
     def _word(self, command: Command) -> str:
-        word = f"{EXPANSION}HOME{EXPANSION}" if self.take(r"~[\w-]*(?=[/\s;&|)]|\Z)") else ""
+        tilde = self.take(r"((?:\w+=)?)~[\w-]*(?=[/\s;&|)]|\Z)")
+        word = f"{tilde[1]}{EXPANSION}HOME{EXPANSION}" if tilde else ""
         while True:
             if literal := self.take(self.PLAIN):
                 word += literal[0]
@@ -1376,7 +1383,7 @@ class ShellParser:
                 if default
                 else UNKNOWN
             )
-        if self.take(r"\$\(\([^()$`]*\)\)"):
+        if self.take(rf"\${self.ARITHMETIC}"):
             return "0"
         if self.take(r"\$\("):
             inner = self._nested()
@@ -1400,7 +1407,6 @@ class Verdict(NamedTuple):
     reason: str = ""
 
 
-KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "coproc"}
 SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "source", "."}
 INTERPRETERS = r"python[\d.]*|perl|ruby|node|php"
 # Programs that run another one, each with those of its options that take a value.
@@ -1416,18 +1422,24 @@ WRAPPERS = {
     "time": "-f -o",
     "watch": "-n",
     "exec": "-a",
+    "flock": "-w -E",
     **dict.fromkeys(("command", "builtin", "nohup", "setsid", "busybox", "pkexec"), ""),
 }
 HARMLESS_DEVICES = r"/dev/(null|zero|full|u?random|tty|std(in|out|err)|(fd|pts|shm|tcp|udp)/.*)"
 DISK_TOOLS = r"mkfs(\..*)?|mke2fs|mkswap|newfs.*|wipefs|blkdiscard|shred|[sc]?fdisk|s?gdisk|parted|tee"
+COMMAND_LIMIT = 120_000  # Bytes. Linux takes no argument over 128 KiB.
 
 
 def check_command(script: str, project: Path, environment: Mapping[str, str]) -> Verdict:
     """The gravest verdict on anything in a script. It catches accidents; the sandbox is the wall."""
     try:
+        if len(os.fsencode(script)) > COMMAND_LIMIT:
+            return Verdict("refuse", f"it is over {COMMAND_LIMIT:,} bytes; write it to a file and run that")
         verdicts = list(CommandJudge(project, environment).script(script))
     except RecursionError:
         return Verdict("refuse", "it is nested too deeply to check")
+    except ValueError:
+        return Verdict("refuse", "it holds a character that no command can")
     refusals = [verdict for verdict in verdicts if verdict.action == "refuse"]
     stakes = "; ".join(dict.fromkeys(verdict.reason for verdict in verdicts))
     return refusals[0] if refusals else Verdict("ask" if stakes else "allow", stakes)
@@ -1458,9 +1470,11 @@ def unwrap(words: Sequence[str]) -> tuple[list[str], list[str]]:
         name = os.path.basename(rest[0])
         if rest[0] in KEYWORDS or re.match(r"\w+\+?=", rest[0]):
             del rest[0]
+        elif name in ("uv", "poetry", "pipenv", "pdm") and rest[1:2] == ["run"]:
+            rest = skip_options(rest[2:], "-p --python --with --extra --group --project")
         elif name in WRAPPERS and not (name == "command" and rest[1:2] in (["-v"], ["-V"])):
             wrappers.append(name)
-            rest = skip_options(rest[1:], WRAPPERS[name])[1 if name == "timeout" else 0 :]
+            rest = skip_options(rest[1:], WRAPPERS[name])[1 if name in ("timeout", "flock") else 0 :]
             if name in ("env", "watch") and rest and " " in rest[0] and "=" not in rest[0]:
                 rest = ["eval", *rest]  # `env -S` and `watch` split their argument into words.
         else:
@@ -1468,12 +1482,19 @@ def unwrap(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return wrappers, []
 
 
-def downloads(command: Command | None) -> bool:
-    """Whether a command's output may come from the network."""
-    if command is None:
-        return False
-    fetches = unwrap(command.words)[1][:1] in (["curl"], ["wget"], ["fetch"])
-    return fetches or any(downloads(source) for source in [command.piped_from, *command.substitutions])
+def programs_behind(*commands: Command | None) -> set[str]:
+    """The programs that these commands run, and those whose output they are given."""
+    found: dict[int, Command] = {}
+    pending = list(commands)
+    while pending:
+        if (command := pending.pop()) and id(command) not in found:
+            found[id(command)] = command
+            pending += [command.piped_from, *command.substitutions]
+    return {name for command in found.values() for name in unwrap(command.words)[1][:1]}
+
+
+def downloads(*commands: Command | None) -> bool:
+    return bool(programs_behind(*commands) & {"curl", "wget", "fetch"})
 
 
 class CommandJudge:
@@ -1482,7 +1503,15 @@ class CommandJudge:
     def __init__(self, project: Path, environment: Mapping[str, str]) -> None:
         self.project = project
         self.home = Path(environment.get("HOME") or Path.home())
-        self.variables = {**environment, "HOME": str(self.home), "PWD": str(project)}
+        self.variables = {**environment, "HOME": str(self.home), "PWD": str(project), "OLDPWD": ""}
+        self._budget = COMMAND_LIMIT * 3
+
+    def _spend(self, text: str) -> str:
+        """Variables and nested commands can multiply without end, so all that is looked at is counted."""
+        self._budget -= len(text) + 10
+        if self._budget < 0:
+            raise RecursionError
+        return text
 
     def script(self, text: str) -> Iterator[Verdict]:
         parser = ShellParser(text)
@@ -1503,7 +1532,7 @@ class CommandJudge:
     def _expand(self, words: Sequence[str]) -> list[str]:
         def value(match: re.Match[str]) -> str:
             name, _, default = match[1].partition("=")
-            return self.variables.get(name) or (UNKNOWN if name.isdigit() else default)
+            return self._spend(self.variables.get(name) or (UNKNOWN if name.isdigit() else default))
 
         expanded = []
         for word in words:
@@ -1516,9 +1545,11 @@ class CommandJudge:
         return expanded
 
     def _remember(self, words: Sequence[str]) -> None:
-        words = list(itertools.dropwhile(lambda word: word in KEYWORDS, words)) or [""]
-        if words[0] in ("cd", "pushd"):
-            target = (skip_options(words[1:], "") or [UNKNOWN if "-" in words else str(self.home)])[0]
+        words = words or [""]
+        if words[0] in ("cd", "pushd", "popd"):
+            default = self.variables["OLDPWD"] if "-" in words or words[0] != "cd" else str(self.home)
+            target = (skip_options(words[1:], "") or [default])[0]
+            self.variables["OLDPWD"] = self.variables["PWD"]
             self.variables["PWD"] = os.path.normpath(os.path.join(self.variables["PWD"], target))
         elif words[0] == "for" and len(words) > 3:  # Judge the loop by its riskiest value.
             risky = [word for word in words[3:] if any(self._deletion(word))]
@@ -1529,6 +1560,7 @@ class CommandJudge:
             self.variables.update(word.partition("=")[::2] for word in words if re.match(r"\w+=", word))
 
     def _command(self, words: Sequence[str], command: Command) -> Iterator[Verdict]:
+        self._spend(" ".join(words))
         wrappers, (name, *arguments) = unwrap(words)[0], unwrap(words)[1] or [""]
         operands = [word for word in arguments if not word.startswith("-")]
         if {"sudo", "doas", "pkexec", "su"} & {*wrappers, name}:
@@ -1539,7 +1571,7 @@ class CommandJudge:
             yield Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
         elif name == "rm":
             fed = self._expand(command.piped_from.words) if "xargs" in wrappers and command.piped_from else []
-            yield from self._rm(arguments, operands, fed)
+            yield from self._rm(arguments, operands, unwrap(fed)[1])
         elif name == "find":
             yield from self._find(arguments, command)
         elif name == "git":
@@ -1559,17 +1591,23 @@ class CommandJudge:
     def _code(self, name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
         """A program that runs code, given as an argument or on its input."""
         is_shell = not re.fullmatch(INTERPRETERS, name)
-        program = (skip_options(arguments, "-o -O -euo -eo") or [""])[0]
+        options = [re.sub(r"^\+", "-", word) for word in arguments]
+        with_value = " ".join(word for word in options if is_shell and re.fullmatch(r"-\w*[oO]", word))
+        program = (
+            skip_options(options, with_value) or [word for word in options if word[:2] == "-m"] or [""]
+        )[0]
         reads_input = (
             program in ("", "/dev/stdin") or "-" in arguments or (is_shell and has_flag(arguments, "s"))
         )
-        fetched = any(downloads(source) for source in command.substitutions) and program.startswith(UNKNOWN)
+        fetched = downloads(*command.substitutions) and program.startswith(UNKNOWN)
         if fetched or (reads_input and (downloads(command.piped_from) or downloads(command) and is_shell)):
             yield Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
         elif name in ("eval", "trap"):
             yield from self.script(" ".join(arguments) if name == "eval" else program)
         elif is_shell and has_flag(arguments, "c", "--command"):
+            outer = dict(self.variables)  # Another shell's `cd` does not last.
             yield from self.script(arguments[-1] if name == "su" else program)
+            self.variables = outer
         elif is_shell and reads_input:
             source = command.piped_from or Command()
             echoed = skip_options(source.words[1:], "") if source.words[:1] in (["echo"], ["printf"]) else []
@@ -1607,7 +1645,7 @@ class CommandJudge:
 
     def _locate(self, operand: str) -> Path:
         """The folder or file meant; `folder/*` counts as the folder."""
-        path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)(\.?\*+/?)+$", r"\1.", operand))
+        path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)\*[*/]*$", r"\1.", operand))
         folder, name = os.path.split(path)  # Without a last slash, a link is itself the target.
         return Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
 
@@ -1626,7 +1664,7 @@ class CommandJudge:
         is_scratch = within(path, temporary) and ".." not in operand and not path.is_relative_to(self.home)
         if not operand:
             return
-        if operand.startswith(UNKNOWN) or UNKNOWN in self.variables["PWD"]:
+        if operand.startswith(UNKNOWN) or (UNKNOWN in self.variables["PWD"] and not os.path.isabs(operand)):
             yield Verdict("ask", "it deletes a path that is only known when it runs")
         elif self._is_vital(path) or not (path.is_relative_to(self.project) or is_scratch):
             yield Verdict("refuse", f"it deletes {path}, which is not inside the project")
@@ -1645,13 +1683,13 @@ class CommandJudge:
 def git_stakes(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verdict]:
     action, *arguments = words or [""]
     forced = has_flag(arguments, "f", "--force", "--force-with-lease", "--discard-changes")
-    names_files = "--" in arguments or any(exists(word) for word in arguments if not word.startswith("-"))
+    names_files = "--" in arguments or any("*" in word or exists(word) for word in arguments)
     unstages_only = has_flag(arguments, "S", "--staged") and not has_flag(arguments, "W", "--worktree")
     if (
         (action == "reset" and has_flag(arguments, "", "--hard"))
         or (action == "checkout" and (forced or (names_files and not has_flag(arguments, "bB"))))
         or (action == "restore" and not unstages_only)
-        or (action in ("switch", "rm") and forced)
+        or (action in ("switch", "rm") and forced and "--cached" not in arguments)
     ):
         yield Verdict("ask", "it discards uncommitted changes")
     elif action == "clean" and not has_flag(arguments, "n", "--dry-run"):
@@ -1671,7 +1709,7 @@ def git_stakes(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verd
 
 
 def system_stakes(name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
-    power = {"shutdown", "reboot", "halt", "poweroff"}
+    power, finders = {"shutdown", "reboot", "halt", "poweroff"}, {"pgrep", "pidof", "ps", "lsof"}
     if (
         name in power
         or (name == "systemctl" and power & set(arguments))
@@ -1682,14 +1720,8 @@ def system_stakes(name: str, arguments: list[str], command: Command) -> Iterator
         yield Verdict("refuse", "it erases a disk")
     elif name == "kill" and "-1" in arguments[1:]:
         yield Verdict("refuse", "it kills every process")
-    elif name in ("pkill", "killall") or (name == "kill" and looks_up_processes(command)):
+    elif name in ("pkill", "killall") or (name == "kill" and programs_behind(command) & finders):
         yield Verdict("ask", "it kills processes by name, which may hit the user's own")
-
-
-def looks_up_processes(command: Command) -> bool:
-    sources = [*command.substitutions, *([command.piped_from] if command.piped_from else [])]
-    finders = (["pgrep"], ["pidof"], ["ps"], ["lsof"])
-    return any(unwrap(source.words)[1][:1] in finders or looks_up_processes(source) for source in sources)
 
 
 # ======================================================================================================
@@ -1844,7 +1876,12 @@ class Seatbelt:
         def under(path: Path) -> str:
             return f"(subpath {json.dumps(str(path), ensure_ascii=False)})"
 
-        rules = ["(version 1)", "(allow default)", "(deny file-write*)", "(deny appleevent-send lsopen)"]
+        rules = [
+            "(version 1)",
+            "(allow default)",
+            "(deny file-write*)",
+            "(deny appleevent-send lsopen job-creation)",
+        ]
         for folder, holes in policy.writable:
             exceptions = "".join(
                 f" (require-not {under(hole)})" for hole in holes if hole.is_relative_to(folder)
@@ -1936,8 +1973,9 @@ class Output:
             head, tail = bytes(self.head), bytes(self.tail)
             if self.size <= self.limit:
                 return clean_output(head + tail)
-            # Cut between words, so that no secret is left half shown and so unmasked.
-            head, tail = head[:-200] + head[-200:].rsplit(None, 1)[0], re.sub(rb"\A\S{0,200}\s", b"", tail)
+            # Cut between words, so that no secret is left half shown, or at least between characters.
+            head = head[:-200] + re.sub(rb"(\s\S*|[\xc0-\xff][\x80-\xbf]*)\Z", b"", head[-200:])
+            tail = re.sub(rb"\A(\S{0,200}\s|[\x80-\xbf]{1,3})", b"", tail)
             gap = f"[{self.size - len(head) - len(tail):,} bytes left out; read or grep {self.path}]"
             return f"{clean_output(head)}\n{gap}\n{clean_output(tail)}"
 
@@ -2020,8 +2058,10 @@ class Shell:
             holes = (*self.hidden, *([self.project] if read_only else []))
             temporary = [Path(name) for name in ("/tmp", "/var/tmp", tempfile.gettempdir())]
             caches = [
-                home / name for name in (*CACHE_PATHS.split(), os.environ.get("XDG_CACHE_HOME", ".cache"))
+                home / name for name in (*CACHE_PATHS.split(), os.environ.get("XDG_CACHE_HOME") or ".cache")
             ]
+            with suppress(OSError):  # A command could not make it, as the home folder is closed.
+                caches[-1].mkdir(mode=0o700, exist_ok=True)
             granted = [self.scratch, *caches, *([] if read_only else [self.project, *self.also_writable])]
             writable = [(folder.resolve(), (*holes, home)) for folder in temporary]
             writable += [(folder.resolve(), holes) for folder in granted]
@@ -2073,7 +2113,7 @@ class Shell:
     def only_kills_own_jobs(self, command: str) -> bool:
         """Each command has a sandbox of its own, from which an earlier one's job cannot be signalled."""
         if sys.platform != "win32" and (
-            match := re.fullmatch(r"kill( -\w+)?( --)?(( -?\d+)+)", command.strip())
+            match := re.fullmatch(r"kill( -\w+)?( --)?(( -?\d+)+)", command.strip().replace(" -s ", " -"))
         ):
             with suppress(OSError, OverflowError):
                 groups = {-pid if pid < 0 else os.getpgid(pid) for pid in map(int, match[3].split())}
@@ -2152,14 +2192,14 @@ ALWAYS_IGNORED = {".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv"}
 
 def glob_to_regex(glob: str) -> str:
     """A pattern as .gitignore reads it: `*` stops at a slash and `**` does not."""
-    wildcards = {"**/": "(?:.*/)?", "/**": "/.+", "*": "[^/]*", "?": "[^/]"}
+    wildcards = {"**/": "(?:.*/)?", "**": ".+", "*": "[^/]*", "?": "[^/]"}
     regex = ""
-    for token in re.findall(r"(?<![^/])\*\*/|/\*\*$|\[[!^]?[^\]\\\[]+\]|\\.|\*+|.", glob):
+    for token in re.findall(r"(?<![^/])\*\*(?:/|$)|\[[!^]?[^\]\\\[]+\]|\\.|.", glob):
         if len(token) > 2 and token.startswith("["):
-            regex += fnmatch.translate(token.replace("[^", "[!"))[:-2]  # Without its end anchor.
+            regex += "(?!/)" + fnmatch.translate(token.replace("[^", "[!"))[:-2]  # Without its end anchor.
         else:
-            regex += wildcards.get(token) or ("[^/]*" if token[0] == "*" else re.escape(token[-1]))
-    return regex
+            regex += wildcards.get(token) or re.escape(token[-1])
+    return re.sub(r"(\[\^/]\*)+", r"\1", regex)  # A run of stars would backtrack for ever.
 
 
 class IgnoreFile:
@@ -2174,14 +2214,14 @@ class IgnoreFile:
             if rule.startswith("!"):
                 self.includes.add(f"rule{number:07}")
             if (glob := rule.removeprefix("!").rstrip("/")) and not rule.startswith("#"):
-                regex = glob_to_regex(glob.lstrip("/")) + ("/" if rule.endswith("/") else "/?")
+                regex = ("d" if rule.endswith("/") else "[df]") + glob_to_regex(glob.removeprefix("/"))
                 (by_path if "/" in glob else by_name).append(f"(?P<rule{number:07}>{regex})")
         self.by_name, self.by_path = (re.compile("|".join(rules[::-1])) for rules in (by_name, by_path))
 
     def verdict(self, entry: os.DirEntry[str], is_folder: bool) -> bool | None:
-        slash = "/" if is_folder else ""
+        kind = "d" if is_folder else "f"
         path = entry.path[self.prefix_length :].replace(os.sep, "/")
-        matches = (self.by_name.fullmatch(entry.name + slash), self.by_path.fullmatch(path + slash))
+        matches = (self.by_name.fullmatch(kind + entry.name), self.by_path.fullmatch(kind + path))
         rules = [match.lastgroup for match in matches if match and match.lastgroup]
         return max(rules) not in self.includes if rules else None
 
@@ -2320,7 +2360,9 @@ class Context:
     def path(self, name: str, writing: bool = False) -> Path:
         """Resolve a path from the model, or refuse it."""
         scratch = [self.shell.scratch] if "scratch" in vars(self.shell) else []
-        return check_path(self.project, name, writing, [*self.shell.readable, *scratch], self.shell.hidden)
+        path = check_path(self.project, name, writing, [*self.shell.readable, *scratch], self.shell.hidden)
+        self.secrets.learn_files([path])
+        return path
 
     def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
         """Start a process as bash would: in the sandbox, without keys, ending with the agent."""
@@ -2375,7 +2417,6 @@ def read(ctx: Context, path: str, offset: int = 1, limit: int = 2000) -> str | R
         names = sorted(child.name + "/" * child.is_dir() for child in target.iterdir())
         return "\n".join(names) or "[empty folder]"
     require_file(ctx, target, path)
-    ctx.secrets.learn_files([target])
     with target.open("rb") as file:
         start = file.read(8192)
     if image := next((kind for kind, magic in IMAGE_TYPES.items() if re.match(magic, start)), None):
@@ -2435,6 +2476,13 @@ def load_for_change(path: Path, name: str) -> bytes:
     return path.read_bytes()
 
 
+def protect_undecodable(name: str, old: bytes, new: bytes) -> None:
+    """Bytes that are not UTF-8 are shown as U+FFFD, which must not be saved in their place."""
+    mark = "\ufffd"
+    if old.count(mark.encode()) < min(new.count(mark.encode()), old.decode("utf-8", "replace").count(mark)):
+        raise ToolError(f"{name} has bytes that are not UTF-8, which this would destroy. Edit around them.")
+
+
 def plan_write(ctx: Context, path: str, content: str) -> Change:
     target = ctx.path(path, writing=True)
     if not os.path.lexists(target):
@@ -2445,8 +2493,7 @@ def plan_write(ctx: Context, path: str, content: str) -> Change:
         why = "read only part of it" if version == digest(old) else "not read it"
         why = "not read it since it changed" if version and version != digest(old) else why
         raise ToolError(f"{path} exists and you have {why}. Read it first, or use edit.")
-    if "\ufffd" in content and "\ufffd".encode() not in old and "\ufffd" in old.decode("utf-8", "replace"):
-        raise ToolError(f"{path} has bytes that are not UTF-8, which this would destroy. Use edit.")
+    protect_undecodable(path, old, content.encode())
     if old.count(b"\r\n") * 2 > old.count(b"\n"):
         content = re.sub(r"\r?\n", "\r\n", content)
     if old.startswith(codecs.BOM_UTF8):
@@ -2463,14 +2510,17 @@ def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all
     # surrogateescape carries bytes that are not UTF-8 through unchanged.
     text = old.decode("utf-8", "surrogateescape")
     body = text.removeprefix(BOM)
-    edited, places = replace_text(body, old_text, new_text, replace_all)
+    edited, places = replace_text(body, old_text, new_text, replace_all, ctx.secrets.mask)
     new = (text[: len(text) - len(body)] + edited).encode("utf-8", "surrogateescape")
+    protect_undecodable(path, old, new)
     where = f"line {places[0]}" if len(places) == 1 else f"{len(places)} places"
     return Change(target, old, new, f"Edited {path} at {where}.")
 
 
-def replace_text(text: str, old: str, new: str, everywhere: bool = False) -> tuple[str, list[int]]:
-    """The edited text, and the line number of each change."""
+def replace_text(
+    text: str, old: str, new: str, everywhere: bool = False, mask: Callable[[str], str] = str
+) -> tuple[str, list[int]]:
+    """The edited text, and the line number of each change. A refusal quotes only masked text."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old:
         raise ToolError(
@@ -2484,14 +2534,14 @@ def replace_text(text: str, old: str, new: str, everywhere: bool = False) -> tup
     edits = [(*match.span(1), new) for match in matches] or loose_edits(text, old, new)
     if not edits:
         raise ToolError(
-            f"old_text is not in the file. Copy it exactly from here:\n{nearest_lines(text, old)}"
+            f"old_text is not in the file. Copy it exactly from here:\n{nearest_lines(mask(text), old)}"
         )
     starts = [0, *(start for start, _, _ in edits)]
     places = [
         *itertools.accumulate((text.count("\n", *span) for span in itertools.pairwise(starts)), initial=1)
     ][1:]
     if len(edits) > 1 and not everywhere:
-        lines = text.split("\n")
+        lines = mask(text).split("\n")
         listing = "\n".join(f"line {number}: {one_line(lines[number - 1], 120)}" for number in places[:10])
         raise ToolError(
             f"old_text is there {len(edits)} times. Add lines around it, or set replace_all.\n{listing}"
@@ -2509,7 +2559,7 @@ def with_line_ends(new: str, text: str, start: int, end: int) -> str:
     if "\n" not in new:
         return new
     newline = found if (found := text.find("\n", start)) >= 0 else text.rfind("\n")
-    endings = re.findall(r"\r?\n", text[start:end]) or ["\r\n" if text[:newline].endswith("\r") else "\n"]
+    endings = re.findall(r"\r?\n", text[start:end]) or ["\r\n" if text.endswith("\r", 0, newline) else "\n"]
     supply = itertools.chain(endings, itertools.repeat(endings[-1]))
     return re.sub("\n", lambda _: next(supply), new)
 
@@ -2635,6 +2685,12 @@ def bash(
     text, status = ctx.shell.run(
         command, seconds, access, ctx.read_only, ctx.limit - 500, ctx.cancel, ctx.emit
     )
+    if ".env" in command or any(map(is_secret_variable, re.findall(r"\b([A-Z\d_]+) ?=", text))):
+        # It may have shown a .env file that is new, or deeper in the project.
+        entries = itertools.islice(
+            walk(ctx.project, ctx.project, ctx.shell.hidden, judge_files=False), 50_000
+        )
+        ctx.secrets.learn_files(Path(entry.path) for entry, _ in entries if ".env" in entry.name)
     lines = [text, f"[exit status {status}]" if status else ""]
     # A pipe often hides the status, so a denial near the end counts too.
     if (
@@ -2733,25 +2789,26 @@ def files_to_search(ctx: Context, path: str, glob: str) -> list[str]:
 def narrow_with_ripgrep(ctx: Context, pattern: str, names: list[str], seconds: float) -> list[str]:
     """Let ripgrep rule out files with no match. Python still does the matching, so results agree."""
     # These parts of a pattern mean something else to ripgrep.
-    if len(names) < 50 or re.search(r"\\[<>AZ]|\{,|\[[^\]]*(\[|&&|--|~~)|\(\?[a-z]*[ax]", pattern):
+    if len(names) < 50 or re.search(r"\\[<>AZ]|\{\d*,? |\{,|\[[^\]]*(\[|&&|--|~~)|\(\?[a-z]*[ax]", pattern):
         return names
     if not (ripgrep := shutil.which("rg")):
         return names
-    kept: set[str] = set()
+    argv = [
+        ripgrep,
+        "--no-config",
+        "--files-with-matches",
+        "--null",
+        "--text",
+        "--encoding=none",
+        "-e",
+        pattern,
+    ]
+    if not re.fullmatch(r"[\w |]+", pattern, re.A):  # The two agree on line ends and classes only in ASCII.
+        argv += ["-e", r"(?-u:[^\t -~])"]
+    kept = {"-"}  # To ripgrep, this name means its input.
     for at in range(0, len(names), 4000):
-        argv = [
-            ripgrep,
-            "--no-config",
-            "--files-with-matches",
-            "--null",
-            "--text",
-            "--crlf",
-            "--encoding=utf-8",
-        ]
         try:
-            found, status = run_search(
-                ctx, [*argv, "-e", pattern, "--", *names[at : at + 4000]], b"", seconds
-            )
+            found, status = run_search(ctx, [*argv, "--", *names[at : at + 4000]], b"", seconds)
         except OSError:
             return names
         if status > 1:  # It cannot do this pattern, such as one with a lookahead.
@@ -2762,7 +2819,7 @@ def narrow_with_ripgrep(ctx: Context, pattern: str, names: list[str], seconds: f
 
 def run_search(ctx: Context, argv: list[str], request: bytes, seconds: float) -> tuple[bytes, int]:
     pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-    process = ctx.shell.start(argv, "full", True, stdin=pipe, stdout=pipe, stderr=quiet)
+    process = ctx.start(argv, stdin=pipe, stdout=pipe, stderr=quiet)
     try:
         with ctx.cancel.waking(process.kill):
             found = process.communicate(request, seconds)[0]
@@ -4040,7 +4097,10 @@ class Agent:
         choices = [(folder / "AGENTS.md", folder / "CLAUDE.md") for folder in folders]
         for paths in [*choices, (self.project / ".nanocode/memory.md",)]:
             for path in [path for path in paths if os.path.isfile(path)][:1]:
-                if path.resolve().is_relative_to(folders[0]):  # A link could lead to a private file.
+                # A link could lead to a private file.
+                if path.resolve().is_relative_to(folders[0]) and not within(
+                    path.resolve(), self._shell.hidden
+                ):
                     text, limit = read_text(path).strip(), min(INSTRUCTIONS_LIMIT, self.window)
                     parts.append(f"# {os.path.relpath(path, self.project)}\n{clip(text, limit)}")
                     if len(text) > limit:

@@ -3133,12 +3133,13 @@ class SessionStore:
     def listing(self) -> list[Json]:
         sessions = []
         for path in (path for path in self.paths() if not path.stem.startswith("task-")):
+            title = "(written by a newer nanocode)"
             with path.open("rb") as file, suppress(UserError):
                 turns = Tree(itertools.islice(file, 5)).turns or [{}]
                 title = one_line(turns[0].get("prompt", ""))
-                sessions.append(
-                    {"id": path.stem, "time": path.stat().st_mtime, "title": title, "path": str(path)}
-                )
+            sessions.append(
+                {"id": path.stem, "time": path.stat().st_mtime, "title": title, "path": str(path)}
+            )
         return sessions
 
 

@@ -511,12 +511,15 @@ def text_of(messages: Iterable[Message]) -> str:
 
 def messages_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     cache = {"cache_control": {"type": "ephemeral"}}
+    # Otherwise a long `write` is held back for minutes, and looks like a stall. A gateway may not know it.
+    eager = {"eager_input_streaming": True} if brain.url == PROVIDERS["anthropic"].url else {}
     return {
         "max_tokens": brain.model.max_output,
         "thinking": brain.model.thinking,
         "system": [{"type": "text", "text": system, **cache}],
         "tools": [
             {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            | eager
             for tool in tools
         ],
         **cache,
@@ -4583,7 +4586,7 @@ class Agent:
 def command_help(agent: Agent, argument: str) -> str:
     """Show this list"""
     rows = [(f"/{name}", one_line(command.__doc__ or "", 90)) for name, command in agent.commands.items()]
-    rows += [("/q", "Quit (or Ctrl-D). Ctrl-C stops a turn, and a line typed during one steers it")]
+    rows += [("/q", "Quit (or Ctrl-D). Ctrl-C stops a turn; a typed line steers it")]
     rows += [("@path", "Attach a file or an image"), ("!command", "Run it yourself and share the output")]
     return "\n".join(f"{name:<12} {text}" for name, text in rows)
 
@@ -5154,8 +5157,7 @@ class Printer:
         self.write: Callable[[list[str]], None] = self._print
         self.lock = threading.RLock()
         self.status = ""
-        self._partial, self._partial_kind, self._in_code = "", "text", False
-        self._in_prose = False
+        self._partial, self._partial_kind, self._in_code = "", "", False
         self._running: dict[str, str] = {}
         self._diffs: dict[str, str] = {}
         self._asked: set[str] = set()
@@ -5180,7 +5182,6 @@ class Printer:
 
     def say(self, text: str, style: str = "") -> None:
         with self.lock:
-            self._end_text()
             self.write([self.paint(style, line) if style else line for line in printable(text).split("\n")])
 
     def __call__(self, event: Event) -> None:
@@ -5189,7 +5190,7 @@ class Printer:
             if kind in ("text", "thinking"):
                 self._stream(kind, event["text"] if self.show_answer or kind == "thinking" else "")
             elif kind == "request":
-                self.status = event.get("text", "Thinking")
+                self.status, self._tail = event.get("text", "Thinking"), ""
             elif kind == "reply":
                 self._stream("text", "" if self.show_answer or event["final"] else event["text"])
                 self._end_text()
@@ -5211,6 +5212,7 @@ class Printer:
                     else printable(event["text"]).split("\n")
                 )
             elif kind in ("notice", "retry", "error"):
+                self._end_text()
                 self.say(event["text"], "red" if kind == "error" else "yellow")
             elif kind == "done":
                 self._summary(event)
@@ -5218,10 +5220,8 @@ class Printer:
     def _stream(self, kind: str, text: str) -> None:
         if text and kind != self._partial_kind:
             self._end_text()
+            self._gap()
             self._partial_kind = kind
-        if text and self.is_screen and not self._in_prose:  # A blank line sets prose off from the calls.
-            self._in_prose = True
-            self.write([""])
         *lines, self._partial = (self._partial + text).split("\n")
         for line in lines:
             self.write(self._markdown(line))
@@ -5231,9 +5231,11 @@ class Printer:
         partial, self._partial = self._partial, ""
         if partial:
             self.write(self._markdown(partial))
-        if self._in_prose and self._partial_kind == "text":
+        self._partial_kind, self._in_code = "", False
+
+    def _gap(self) -> None:
+        if self.is_screen:
             self.write([""])
-        self._in_code = self._in_prose = False
 
     def _markdown(self, source: str) -> list[str]:
         line = printable(source.removesuffix("\r"))
@@ -5263,7 +5265,8 @@ class Printer:
         self._tail = ""
         name, _, subject = self._running.pop(event["id"], event["name"]).partition(" ")
         diff, lines = self._diffs.pop(event["id"], ""), event["content"].rstrip("\n").split("\n")
-        failed = event["error"] or any(line.startswith("[exit status ") for line in lines[-2:])
+        endings = ("[exit status ", "[Killed at ", "[Stopped by ")
+        failed = event["error"] or any(line.startswith(endings) for line in lines[-2:])
         is_lookup = name in ("read", "grep") and not failed
         size = (
             lines[0]
@@ -5291,6 +5294,7 @@ class Printer:
     def show_question(self, question: Json) -> None:
         with self.lock:
             self._end_text()
+            self._gap()
             self._asked.add(question["id"])
             detail = question["detail"]
             if question["kind"] == "diff":  # The title names the file.
@@ -5309,6 +5313,7 @@ class Printer:
         self._end_text()
         self._running.clear()
         self._asked.clear()
+        self._gap()
         if done["problem"]:
             self.say(done["problem"], "red" if done["reason"] == "error" else "yellow")
         if done["files"]:
@@ -5330,7 +5335,7 @@ class Printer:
             if self._tail
         ]
         spinner, status = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(seconds * 10) % 10], "Running" if self._running else self.status
-        return [*rows, self.paint("dim", self.fit(f"{spinner} {status} {seconds:.0f}s · Ctrl-C stops"))]
+        return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status} {seconds:.0f}s · Ctrl-C stops"))]
 
 
 def parse_answer(line: str) -> Answer | None:
@@ -5345,7 +5350,8 @@ class LineEditor:
     """The text being typed. It needs no readline, whose GNU and libedit builds treat a paste differently."""
 
     KEY = re.compile(
-        r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-9;]*[@-~]|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]",
+        r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[ -/]*[@-~]"
+        r"|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]",
         re.S,
     )
     SAME_AS = {
@@ -5372,7 +5378,7 @@ class LineEditor:
         key = self.SAME_AS.get(key.replace("\x1bO", "\x1b["), key)
         before, after = self.text[: self.cursor], self.text[self.cursor :]
         start, end = before.rfind("\n") + 1, self.cursor + len(after.partition("\n")[0])
-        word_start = len(re.sub(r"\S*\Z", "", before.rstrip(), count=1)) if key in ("\x1bb", "\x17") else 0
+        word_start = len(re.sub(r"\A\s*\S*", "", before[::-1]))
         word_end = len(self.text) - len(re.sub(r"\A\s*\S*", "", after))
         moves = {"\x02": self.cursor - 1, "\x06": self.cursor + 1, "\x01": start, "\x05": end}
         moves |= {"\x1bb": word_start, "\x1bf": word_end}
@@ -5417,7 +5423,7 @@ class LineEditor:
 
     def complete(self, commands: Iterable[str], project: Path) -> list[str]:
         """Complete a command or a path as far as it is clear, and return the choices that are left."""
-        word = re.split(r"[\s@]", self.text[: self.cursor])[-1]
+        word = typed = re.split(r"[\s@]", self.text[: self.cursor])[-1]
         choices = [f"/{name} " for name in commands if f"/{name}".startswith(self.text)] if self.text else []
         if not choices:
             folder, slash, word = word.rpartition("/")
@@ -5430,6 +5436,9 @@ class LineEditor:
                 ]
                 choices = sorted(name for name in names if word or not name.startswith("."))
         addition = os.path.commonprefix(choices)[len(word) :]
+        if len(choices) == 1 and " " in addition[:-1]:  # A name with a space in it needs quotes.
+            self._delete_to(self.cursor - len(typed))
+            addition = f'"{typed}{addition.rstrip()}" '
         self.insert(addition)
         return choices if len(choices) > 1 and not addition else []
 
@@ -5440,8 +5449,8 @@ class LineEditor:
             lines = printable(text).expandtabs(4).split("\n")
             return [row for line in lines for row in split_rows(line, max(columns - width_of(prompt) - 1, 2))]
 
-        first = max(self.text.rfind("\n", 0, max(self.cursor - 5000, 0)), 0)  # A huge paste stays quick.
-        rows, above = layout(self.text[first : self.cursor + 5000]), layout(self.text[first : self.cursor])
+        first = max(self.cursor // 2000 - 1, 0) * 2000  # A huge paste stays quick.
+        rows, above = layout(self.text[first : self.cursor + 2000]), layout(self.text[first : self.cursor])
         top = max(min(len(above) - most // 2 - 1, len(rows) - most), 0)
         shown = [("…".ljust(width_of(prompt)) if top else prompt) + rows[top]]
         shown += [" " * width_of(prompt) + row for row in rows[top + 1 : top + most]]
@@ -5475,6 +5484,7 @@ class Terminal:
     """The interactive front end. Turns run on a thread, so the keyboard always answers."""
 
     TYPING_PAUSE = 0.8  # A question waits for this much quiet, so that typing under way cannot answer it.
+    PASTE_PAUSE = 5  # After this much quiet, a paste whose end mark was lost is over.
     BELL_AFTER = 20
 
     def __init__(self, app: App, agent: Agent, printer: Printer) -> None:
@@ -5541,13 +5551,21 @@ class Terminal:
                 (self._answer_editor, "y/n ❯ ") if self._answer_editor else (self.editor, mode + PROMPT)
             )
             typed, row, column = editor.rows(self.printer.paint("cyan", prompt), columns, max(height // 3, 1))
-            rows = []
+            rows = [] if self._answer_editor else [""]
             if self._work and not self._answer_editor:
                 rows = self.printer.live_rows(time.monotonic() - self._started)
                 rows = rows[-max(height - len(typed) - 2, 1) :]
                 # The prompt's mark means that it is the user's move, so a turn's input line has another.
                 typed = [typed[0].replace("❯", "›", 1), *typed[1:]]
-            self.screen.draw(list(finished), rows + typed, len(rows) + row, column)
+            hints = [] if self._work else self._hints()[: height // 3]
+            self.screen.draw(list(finished), rows + typed + hints, len(rows) + row, column)
+
+    def _hints(self) -> list[str]:
+        """The lines of /help for the commands that begin with what is typed."""
+        if not re.fullmatch(r"/[\w:-]*", text := self.editor.text):
+            return []
+        lines = [line for line in command_help(self.agent, "").split("\n") if line.startswith(text)]
+        return [self.printer.paint("dim", self.printer.fit(f"  {line}")) for line in lines]
 
     def _read_keys(self) -> None:
         if select.select([sys.stdin], [], [], 0.03 if self._work else 0.2)[0]:
@@ -5555,15 +5573,21 @@ class Terminal:
                 raise AgentStop
             self._typed += self._decoder.decode(data)
             self._last_key = time.monotonic()
-        elif not self._typed.startswith("\x1b[200~") and time.monotonic() - self._last_key > 0.1:
-            self._typed = self._typed.lstrip("\x1b")  # The Escape key, not the start of a sequence.
+        quiet = time.monotonic() - self._last_key
+        if self._typed.startswith("\x1b[200~") and "\x1b[201~" not in self._typed:
+            if quiet < self.PASTE_PAUSE:
+                return
+            self._typed += "\x1b[201~"
+        elif self._typed.startswith("\x1b") and quiet > 0.1:  # The Escape key, not the start of a sequence.
+            self._typed = self._typed[1:]
+            self._press("\x1b")
         while key := LineEditor.KEY.match(self._typed):
             self._typed = self._typed[key.end() :]
             self._press(key[0])
 
     def _press(self, key: str) -> None:
         editor = self._answer_editor or self.editor
-        if key == "\x03" and self._work:
+        if key in ("\x03", "\x1b") and self._work:
             self._stop()
         elif key == "\x03":
             self._remember(editor.text)
@@ -5571,6 +5595,10 @@ class Terminal:
             editor.set("")
         elif key == "\x04" and not editor.text:
             raise AgentStop
+        elif key == "\x0c":
+            with self.printer.lock:
+                print("\x1b[H\x1b[2J", end="")
+                self.screen = Screen(self.printer)
         elif key == "\x1a":
             self._modes.close()
             os.kill(0, signal.SIGTSTP)
@@ -5582,6 +5610,8 @@ class Terminal:
             text = editor.text
             self._remember(text if editor is self.editor else "")
             editor.set("")
+            if text.strip() in ("/q", "/quit", "/exit"):
+                raise AgentStop
             self._submit(text) if editor is self.editor else self._answer(text)
 
     def _remember(self, text: str) -> None:
@@ -5597,12 +5627,11 @@ class Terminal:
     def _submit(self, text: str) -> None:
         self._attend_to_work()
         line = text.strip()
-        if line == "/q":
-            raise AgentStop
         if line.partition(" ")[0] == "/edit":
-            self._modes.close()
-            self.editor.set(edit_in_editor(line[6:], self.printer))
-            self._take_keyboard()
+            with self.printer.lock:  # A running turn must not write over the editor.
+                self._modes.close()
+                self.editor.set(edit_in_editor(line[6:], self.printer))
+                self._take_keyboard()
         elif line and self._work:
             is_command = re.match(r"!|/[\w:-]+(\s|$)", line)
             self._queued.append(line) if is_command else self.agent.steer(line)
@@ -5672,7 +5701,7 @@ class Terminal:
 
 
 def command_edit(agent: Agent, argument: str) -> None:
-    """Write the next message in $EDITOR. Alt-Enter, or \\ then Enter, also adds a line"""
+    """Write a message in $EDITOR. At the prompt, Alt-Enter adds a line"""
     raise UserError("/edit needs the interactive terminal.")
 
 
@@ -5696,6 +5725,13 @@ def ask_line(prompt: str) -> str:
     return line.strip()
 
 
+def ask_choice(choices: Sequence[T]) -> T:
+    numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
+    while (number := ask_line("Choose a number [1]: ") or "1") not in numbered:
+        pass
+    return numbered[number]
+
+
 def ask_plainly(printer: Printer, question: Json) -> Answer:
     printer.show_question(question)
     while not (answer := parse_answer(ask_line("y/n ❯ "))):
@@ -5703,8 +5739,8 @@ def ask_plainly(printer: Printer, question: Json) -> Answer:
     return answer
 
 
-def run_interruptibly(agent: Agent, text: str, context: str = "") -> None:
-    """Run one input so that Ctrl-C, or a signal to end, stops the turn in good order."""
+def run_interruptibly(agent: Agent, text: str, context: str = "") -> bool:
+    """Run one input so that Ctrl-C, or a signal to end, stops it in good order. Says whether one did."""
     questions: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
     answers: queue.SimpleQueue[Answer | bool] = queue.SimpleQueue()
 
@@ -5726,12 +5762,14 @@ def run_interruptibly(agent: Agent, text: str, context: str = "") -> None:
                 answers.put(approve(question))
             task.finished.wait()
     finally:
+        was_stopped = not task.finished.is_set()
         while not task.finished.is_set():
             agent.stop()
             answers.put(False)
             task.finished.wait(0.05)
         agent.approve = approve
     task.result()
+    return was_stopped
 
 
 def run_lines(agent: Agent) -> None:
@@ -5742,7 +5780,7 @@ def run_lines(agent: Agent) -> None:
             if not (line := sys.stdin.readline()):
                 raise AgentStop
             print("" if is_terminal(sys.stdin) else printable(line.rstrip("\r\n")) + "\n", end="")
-            run_interruptibly(agent, line)
+            run_interruptibly(agent, line.removeprefix("\ufeff"))
         except KeyboardInterrupt:
             print("\nCtrl-D or /q quits.")
         except AgentStop:
@@ -5752,13 +5790,19 @@ def run_lines(agent: Agent) -> None:
 def run_once(agent: Agent, task: str, as_json: bool) -> int:
     """`-p`: the answer or the events go to stdout, and the outcome is the exit status."""
     show, lock = agent.on_event, threading.Lock()
-    done = {"type": "done", "reason": "done", "answer": "", "usage": Usage().tokens, "cost": 0.0, "steps": 0}
+    # A / or ! command is no turn, and has no `done` event of its own.
+    done: Event = {"type": "done", "reason": "done", "answer": "", "problem": "", "session": agent.session_id}
+    done |= {"steps": 0, "usage": Usage().tokens, "cost": 0.0, "files": [], "window_used": 0}
 
     def on_event(event: Event) -> None:
         if event["type"] == "done":
             done.update(event)
         elif event["type"] in ("info", "error"):
-            done.update({"answer": event["text"]} if event["type"] == "info" else {"reason": "error"})
+            done.update(
+                {"answer": event["text"]}
+                if event["type"] == "info"
+                else {"reason": "error", "problem": event["text"]}
+            )
         with lock:
             if as_json and event["type"] != "done":
                 print(json.dumps(event), flush=True)
@@ -5769,12 +5813,13 @@ def run_once(agent: Agent, task: str, as_json: bool) -> int:
     if sys.stdin and not is_terminal(sys.stdin):
         if sys.platform != "win32" and not select.select([sys.stdin], [], [], 3)[0]:
             print("Waiting for piped input to end. If there is none, add < /dev/null.", file=sys.stderr)
-        piped = sys.stdin.read(MESSAGE_LIMIT + 1).strip()
+        piped = sys.stdin.read(MESSAGE_LIMIT + 1).removeprefix("\ufeff").strip()
     if not (task.strip() or piped):
         raise UserError("-p needs a task, as its argument or on a pipe.")
     agent.on_event = on_event
     with suppress(AgentStop):
-        run_interruptibly(agent, task, piped)
+        if run_interruptibly(agent, task, piped):
+            done.update(reason="interrupted", answer="", problem="Stopped.")
     if as_json or done["answer"]:
         print(json.dumps(done) if as_json else printable(str(done["answer"])), flush=True)
     return EXIT_STATUS[str(done["reason"])]
@@ -5793,10 +5838,7 @@ def offer_set_up(app: App) -> None:
         sep="\n",
         file=sys.stderr,
     )
-    numbered = {str(at): name for at, name in enumerate(choices, 1)}
-    while not (choice := numbered.get(ask_line("Choose a number [1]: ") or "1")):
-        pass
-    if choice == "local":
+    if (choice := ask_choice(choices)) == "local":
         app.options.local = ""
         app.start()
         return
@@ -5821,7 +5863,7 @@ def resume_as_asked(agent: Agent, options: argparse.Namespace, printer: Printer)
         printer.say(command_sessions(agent, ""))
         if not is_terminal(sys.stdin):
             raise UserError("Name one of these: --resume ID")
-        choice = ask_line("Choose a number [1]: ") or "1"
+        choice = ask_choice(agent.sessions()[:30])["id"]
     printer.say(command_resume(agent, choice), "dim")
 
 
@@ -5880,7 +5922,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with closing(App(sys.argv[1:] if argv is None else argv, confirm=confirm)) as app:
             return run_app(app)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, EOFError):
+        print(file=sys.stderr)  # The shell's prompt gets a line of its own.
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.

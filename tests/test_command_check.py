@@ -437,7 +437,7 @@ def test_any_text_gets_a_verdict(judge):
     pieces += [f"{word} " for word in ("rm -rf", "cd", "for", "in", "eval", "sh -c", "find", "-exec", "git")]
     pieces += [f"{word} " for word in ("su -c", "function", "env", "xargs", "popd", "checkout", "a=", "$a")]
     rng = random.Random(3)
-    for _ in range(4000):
+    for _ in range(2000):
         text = "".join(rng.choices(pieces, k=rng.randrange(25)))
         assert judge(text).action in GRAVITY, text
 

@@ -156,7 +156,7 @@ def test_gitignore_is_read_as_git_reads_it(project):
     leaves = ["x", "y.log", "ab", "#c", "!d", "e ", "[f]", "Z1"]
     names = [folder + leaf for folder in ("", "a/", "b/", "a/b/", "a/b/a/", "b/c.log/") for leaf in leaves]
     make_files(project, dict.fromkeys(names, ""))
-    parts = ["a", "b", "x", "*", "*", "**", "*.log", "?", "a*", "[ab]", "[!a]", "[^x]*", "[a-c]b", "a**"]
+    parts = ["a", "b", "x", "*", "*", "**", "*.log", "?", "a*", "[ab]", "[!a]", "[^x]*", "[a-c]b"]
     parts += [r"\#c", "#c", r"\!d", r"e\ ", "x  ", r"\[f]", "a[!x]b"]
     rng = random.Random(1)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import signal
 import socket
 import threading
 from collections.abc import Callable
@@ -34,15 +35,28 @@ MODES = {
 }
 
 
-def serve(app: App, stdin: int, stdout: int) -> None:
-    """Answer the editor until it closes stdin."""
+def serve(app: App, stdin: int, stdout: int) -> int:
+    """Answer the editor until it closes stdin or sends a signal. Returns the exit status."""
     # asyncio can wait on a socket everywhere, but not on every kind of stdin and stdout.
     inner, outer = socket.socketpair()
+    status = 0
+
+    def end_input(number: int, frame: object) -> None:
+        """An exception here could land inside the event loop, and leave a turn waiting on it for ever."""
+        nonlocal status
+        status = 128 + number
+        with suppress(OSError):
+            outer.shutdown(socket.SHUT_WR)
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), end_input)
     threading.Thread(target=copy_in, args=(stdin, outer), daemon=True).start()
     output = threading.Thread(target=copy_out, args=(outer, stdout), daemon=True)
     output.start()
     asyncio.run(listen(app, inner))
     output.join(5)
+    return status
 
 
 def copy_in(stdin: int, target: socket.socket) -> None:

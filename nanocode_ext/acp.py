@@ -33,5 +33,4 @@ def run(app: App) -> int:
         raise UserError('--acp needs a package: run pip install ".[acp]" in nanocode\'s clone.')
     from nanocode_ext._acp_server import serve
 
-    serve(app, *claim_stdio())
-    return 0
+    return serve(app, *claim_stdio())

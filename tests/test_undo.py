@@ -375,7 +375,9 @@ def test_where_scanning_is_too_much_edits_are_covered_and_it_is_said(make_agent,
         monkeypatch.setenv("XDG_STATE_HOME", str(project.parent / "state"))
         monkeypatch.setenv("HOME", str(project if place == "home" else project / "user"))
     shell(project, "printf old >a; printf private >b; mkdir d")
-    agent = make_agent([call("edit", path="a", old_text="old", new_text="new"), bash("printf c >d/c")], "Done.")
+    agent = make_agent(
+        [call("edit", path="a", old_text="old", new_text="new"), bash("printf c >d/c")], "Done."
+    )
     agent.handle_input("Go.")
     assert "undo covers write and edit, but not commands" in notices(agent)
     assert "Not covered in a folder this big" in agent.handle_input("/undo")

@@ -134,7 +134,9 @@ def test_uv_runs_a_lone_copy_from_its_inline_metadata(project, tmp_path, scratch
 
 @needs_index
 @needs_make
-def test_make_run_sets_up_once_and_starts_in_the_project(clone, tmp_path, scratch_home):
+def test_make_run_sets_up_once_and_starts_in_the_project(clone, tmp_path, scratch_home, monkeypatch):
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"):
+        monkeypatch.delenv(name, raising=False)
     project = tmp_path / "Ann's project"
     project.mkdir()
     (project / "argparse.py").write_text("raise SystemExit('a file of the project was imported')")

@@ -785,7 +785,7 @@ def ollama_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     body: Json = {"truncate": False, "shift": False, "options": {"num_ctx": brain.window}}
     if brain.constrained:
         body["format"] = constrained_schema(tools) if tools else None
-        body["options"].update(temperature=0, num_predict=brain.window // 4)
+        body["options"].update(temperature=0, repeat_penalty=1, num_predict=brain.window // 4)
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
     return {**body, "messages": [{"role": "system", "content": system}]}
@@ -853,21 +853,81 @@ def signature_of(tool: Json) -> str:
     return f"{tool['name']}({', '.join(names)})"
 
 
-def constrained_prompt(tools: list[Json]) -> str:
+class Example(NamedTuple):
+    request: str
+    answer: str
+    plan: str = ""
+    call: Json | None = None
+    result: str = ""
+
+
+# A small model follows an example far better than a rule.
+EXAMPLES = [
+    Example(
+        "Add a script now.sh that shows the time",
+        "Created now.sh.",
+        "It is a new file, so I write it.",
+        new_call("", "write", {"path": "now.sh", "content": "date +%T\n"}),
+        "Created now.sh.",
+    ),
+    Example(
+        "cart.py:\n```\ndef total(a):\n    return a\n\nshow(1)\n```\n\nMake total add 5",
+        "total now adds 5.",
+        "I edit just the lines that change.",
+        new_call(
+            "",
+            "edit",
+            {
+                "path": "cart.py",
+                "old_text": "def total(a):\n    return a",
+                "new_text": "def total(a):\n    return a + 5",
+            },
+        ),
+        "Edited cart.py at line 1.",
+    ),
+    Example(
+        "menu.txt:\n```\nsoup\n```\n\nCopy menu.txt to dist",
+        "Copied it.",
+        "The shell command cp does that.",
+        new_call("", "bash", {"command": "cp menu.txt dist/"}),
+        "[no output]",
+    ),
+    Example("app.ini:\n```\nlocale = de\n```\n\nWhat locale do we use?", "de, set in app.ini."),
+]
+
+
+def constrained_opening(system: str, tools: list[Json]) -> tuple[str, list[Message]]:
+    """The system prompt and the examples. What is particular to the project comes last, for the cache."""
+    rules, _, project = system.partition("\n\n")
     listing = "\n".join(f"- {signature_of(tool)}: {tool['description']}" for tool in tools)
-    return (
-        f"\n\nTools:\n{listing}\n\nReply with one JSON object. To use a tool: "
-        '{"tool": NAME, "arguments": {...}}. When the task is done: {"answer": TEXT}.'
-    )
+    form = '{"plan": TEXT, "tool": NAME, "arguments": {...}} to act, or {"answer": TEXT} to finish'
+    messages = []
+    for request, answer, plan, call, result in EXAMPLES:
+        if not call or any(tool["name"] == call["name"] for tool in tools):
+            messages.append(note(request))
+            if call:
+                messages.append({"role": "assistant", "content": plan, "calls": [call]})
+                messages.append({"role": "tool", "name": call["name"], "content": result})
+            messages.append({"role": "assistant", "content": answer})
+    messages.append(note(f"Those were examples. This is the real project.\n{project}"))
+    return f"{rules}\n\nTools:\n{listing}\n\nReply with one JSON object: {form}.", messages
 
 
 def constrained_schema(tools: list[Json]) -> Json:
     def exactly(**properties: Json) -> Json:
         return {"type": "object", "properties": properties, "required": [*properties], **closed}
 
-    closed = {"additionalProperties": False}
-    calls = [exactly(tool={"const": tool["name"]}, arguments=tool["parameters"] | closed) for tool in tools]
-    return {"anyOf": [*calls, exactly(answer={"type": "string"})]}
+    def arguments_of(tool: Json) -> Json:
+        properties = tool["parameters"]["properties"]
+        # Small models invent absolute paths, so the grammar allows none.
+        relative = (
+            {"path": {"type": "string", "pattern": r'^[^/~"\\][^"\\]*$'}} if "path" in properties else {}
+        )
+        return tool["parameters"] | closed | {"properties": properties | relative}
+
+    closed, text = {"additionalProperties": False}, {"type": "string"}
+    calls = [exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool)) for tool in tools]
+    return {"anyOf": [*calls, exactly(answer=text)]}
 
 
 def constrained_run(run: list[Message]) -> list[Message]:
@@ -880,7 +940,7 @@ def constrained_run(run: list[Message]) -> list[Message]:
     if run[0]["role"] == "user":
         return run
     calls = [call for message in run for call in message.get("calls", ())]
-    replies = [{"tool": call["name"], "arguments": call["arguments"]} for call in calls]
+    replies = [{"plan": text_of(run), "tool": call["name"], "arguments": call["arguments"]} for call in calls]
     lines = [json.dumps(reply, ensure_ascii=False) for reply in replies or [{"answer": text_of(run)}]]
     return [{"role": "assistant", "content": "\n".join(lines)}]
 
@@ -892,7 +952,8 @@ def read_constrained(message: Message) -> None:
     with suppress(ValueError, TypeError, KeyError):  # A server that ignores the schema sends plain text.
         reply = json.loads(message["content"], strict=False)
         if "tool" in reply:
-            message.update(content="", calls=[new_call(None, reply["tool"], reply.get("arguments"))])
+            call = new_call(None, reply["tool"], reply.get("arguments"))
+            message.update(content=str(reply.get("plan", "")), calls=[call])
         else:
             message["content"] = str(reply["answer"])
 
@@ -1108,7 +1169,10 @@ class HttpBrain:
         import requests
 
         constrained = self.constrained and bool(tools)
-        body = self._encode(system + constrained_prompt(tools) if constrained else system, messages, tools)
+        if constrained:
+            system, opening = constrained_opening(system, tools)
+            messages = opening + messages
+        body = self._encode(system, messages, tools)
         draft = Draft((lambda event: None) if constrained else emit)
         try:
             with self._post(body) as response, cancel.waking(lambda: hang_up(response)):
@@ -1235,9 +1299,7 @@ def probable_path(project: Path, name: str) -> str:
     """The longest ending of a made-up path that fits the project."""
     parts = [part for part in Path(name).parts if part not in (os.sep, "..", "~")]
     endings = [Path(*parts[start:]) for start in range(len(parts))]
-    existing = [ending for ending in endings if os.path.lexists(project / ending)]
-    placeable = [ending for ending in endings if os.path.isdir(project / ending.parent)]
-    return next((ending.as_posix() for ending in existing + placeable), ".")
+    return next((ending.as_posix() for ending in endings if os.path.isdir(project / ending.parent)), ".")
 
 
 # ---- Parsing a shell command ----
@@ -4072,7 +4134,27 @@ class Agent:
         self._prepare_context()
         self._turn.id = self._turn.id if self.parent else new_id()
         self._session.record("turn", prompt=title, checkpoint=self._turn.id)
+        # Models too small for tool calling edit without looking, and heed most what they read last.
+        if getattr(self.brain, "constrained", False) and (files := self._files_named_in(title)):
+            self._session.add(note(files))
         self._session.add({"role": "user", "content": text, **({"images": images} if images else {})})
+
+    def _files_named_in(self, request: str) -> str:
+        """The short files that a request names, or else those that hold an identifier that it names."""
+
+        def look(name: str, **arguments: str) -> str:
+            result = self._answer_call(new_call(None, name, arguments), self._context(""))
+            return "" if result["error"] else str(result["content"])
+
+        words = dict.fromkeys(word.rstrip(".") for word in re.findall(r"(?<![@\w./-])[\w./-]+", request))
+        paths = [word for word in words if os.path.isfile(self.project / word)]
+        identifiers = [word for word in words if re.fullmatch(r"\w*([^\W_]_[^\W_]|[a-z][A-Z])\w*", word)]
+        if identifiers and not paths and "grep" in self.tools:
+            found = look("grep", pattern=rf"\b({'|'.join(identifiers)})\b")
+            paths = list(dict.fromkeys(re.findall(r"(?m)^(.+?):\d+:", found)))
+        short = [path for path in paths if os.path.getsize(self.project / path) < self.window // 3]
+        texts = {path: look("read", path=path) for path in short[:3] if "read" in self.tools}
+        return "\n\n".join(f"{path}:\n{fenced(text.rstrip())}" for path, text in texts.items() if text)
 
     def _learn_secrets(self) -> None:
         self._secrets.learn(os.environ)

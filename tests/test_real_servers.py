@@ -58,7 +58,7 @@ def connect(server, provider, model="plain", **options):
     root = OLLAMA if server == "ollama" else LLAMACPP
     url = root if provider in ("anthropic", "ollama") else f"{root}/v1"
     # Only the native route sends the window. Elsewhere it just caps a constrained reply, at a quarter.
-    window = WINDOW if provider == "ollama" else 128
+    window = WINDOW if provider == "ollama" else 256
     brain = nanocode.HttpBrain(f"{provider}/{model}", {}, url, **{"window": window, **options})
     brain.attempts, brain.silence_limit = 1, 180  # A retry would hide a stream that was misread.
     return brain

@@ -1344,7 +1344,7 @@ class ShellParser:
 
     def parse(self) -> list[Command]:
         """Read up to the end of the text, or of the enclosing parentheses."""
-        first, command = len(self.commands), Command(depth=self.depth)
+        first, command, open_cases = len(self.commands), Command(depth=self.depth), 0
         while self.at < len(self.text):
             if self.take(self.BLANK) or self.take(self.ARITHMETIC):
                 continue
@@ -1353,7 +1353,10 @@ class ShellParser:
             elif redirection := self.take(self.REDIRECTION):
                 self._redirect(command, redirection[1])
             elif not (operator := self.take(self.OPERATOR)):
-                command.words.append(self._word(command))
+                word = self._word(command)
+                if KEYWORDS.issuperset(command.words):  # Within a `case`, ")" only ends a pattern.
+                    open_cases += (word == "case") - (word == "esac")
+                command.words.append(word)
             elif operator[0] == "(":
                 is_array = bool(command.words) and command.words[-1].endswith("=")
                 inner = self._nested()
@@ -1361,7 +1364,7 @@ class ShellParser:
                 if is_array and inner:  # `names=(a b)` holds values, not a command.
                     command.words[-1] += UNKNOWN
                     inner[-1].words = []
-            elif operator[0] == ")" and self.depth:
+            elif operator[0] == ")" and self.depth and open_cases <= 0:
                 break
             else:
                 command = self._end(command, operator[0])
@@ -1676,9 +1679,9 @@ class CommandJudge:
         elif is_shell and reads_input:
             source = command.piped_from or Command()
             echoed = skip_options(source.words[1:], "") if source.words[:1] in (["echo"], ["printf"]) else []
-            yield from self.script(
-                command.input_text or source.input_text or " ".join(echoed).replace("\\n", "\n")
-            )
+            text = " ".join(echoed)
+            text = text.replace("\\n", "\n") if {"printf", "-e"} & set(source.words[:2]) else text
+            yield from self.script(command.input_text or source.input_text or text)
 
     def _rm(self, arguments: list[str], operands: list[str], fed_by: list[str]) -> Iterator[Verdict]:
         if not has_flag(arguments, "rR", "--recursive"):
@@ -2143,6 +2146,8 @@ class Shell:
     def start(self, argv: list[str], access: str, read_only: bool, **options: Any) -> subprocess.Popen[bytes]:
         with self._lock:
             self.scratch.mkdir(mode=0o700, exist_ok=True)
+            if not self._watcher:  # Before the job, which a kill in between would leave behind.
+                self._watcher = watch_for_exit('for group in $last; do kill -9 -- "-$group"; done')
             mark = f"{self.scratch.name}-{new_id()}"
             environment = {**self.environment, **options.pop("env", {}), "NANOCODE_JOB": mark}
             # In a session of its own it has no terminal to ask on, and can be killed as a group.
@@ -2157,14 +2162,12 @@ class Shell:
             return process
 
     def _tell_watcher(self) -> None:
-        if not self._watcher:
-            self._watcher = watch_for_exit('for group in $last; do kill -9 -- "-$group"; done')
         self._jobs = {
             job: mark for job, mark in self._jobs.items() if job.poll() is None or signal_group(job.pid, 0)
         }
-        with suppress(OSError):
-            assert self._watcher.stdin
-            self._watcher.stdin.write(" ".join(str(job.pid) for job in self._jobs).encode() + b"\n")
+        if self._watcher and self._watcher.stdin:
+            with suppress(OSError):
+                self._watcher.stdin.write(" ".join(str(job.pid) for job in self._jobs).encode() + b"\n")
 
     def kill(self, process: subprocess.Popen[bytes]) -> None:
         if mark := self._jobs.get(process):

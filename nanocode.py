@@ -628,7 +628,8 @@ def responses_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
             {"type": "function_call", "call_id": call["id"], **function_of(call)}
             for call in message.get("calls", ())
         )
-        text = [{"role": "assistant", "content": message["content"]}] if message["content"] else []
+        reply = {"type": "message", "role": "assistant", "content": message["content"]}
+        text = [reply] if message["content"] else []
         for item in brain.own_parts(message) or text:
             items.append({**item, **next(calls)} if item.get("type") == "function_call" else item)
         items += calls

@@ -5827,26 +5827,21 @@ def ask_plainly(printer: Printer, question: Json) -> Answer:
 
 def run_interruptibly(agent: Agent, text: str, context: str = "") -> bool:
     """Run one input so that Ctrl-C, or a signal to end, stops it in good order. Says whether one did."""
-    questions: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
+    questions: queue.SimpleQueue[Json] = queue.SimpleQueue()
     answers: queue.SimpleQueue[Answer | bool] = queue.SimpleQueue()
 
     def ask_main_thread(question: Json) -> Answer | bool:
         questions.put(question)
         return answers.get()
 
-    def work() -> None:
-        try:
-            agent.handle_input(text, context=context)
-        finally:
-            questions.put(None)
-
     approve, agent.approve = agent.approve, ask_main_thread if agent.approve else None
-    task = Task(work)
+    task = Task(lambda: agent.handle_input(text, context=context))
     try:
         with suppress(KeyboardInterrupt):
-            while (question := questions.get()) and approve:
-                answers.put(approve(question))
-            task.finished.wait()
+            # In short waits: an endless one misses a signal that comes just before it, and any on Windows.
+            while not task.finished.wait(0.05):
+                if approve and not questions.empty():
+                    answers.put(approve(questions.get()))
     finally:
         was_stopped = not task.finished.is_set()
         while not task.finished.is_set():

@@ -924,7 +924,7 @@ def constrained_schema(tools: list[Json]) -> Json:
         relative = (
             {"path": {"type": "string", "pattern": r'^[^/~"\\][^"\\]*$'}} if "path" in properties else {}
         )
-        return tool["parameters"] | closed | {"properties": properties | relative}
+        return {**tool["parameters"], **closed, "properties": properties | relative}
 
     closed, text = {"additionalProperties": False}, {"type": "string"}
     calls = [exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool)) for tool in tools]

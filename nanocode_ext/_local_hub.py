@@ -17,7 +17,7 @@ from nanocode import UserError
 from nanocode_ext._local_ollama import Download
 from nanocode_ext._local_progress import Progress, size_text
 
-__all__ = ["Hub"]
+__all__ = ["Hub", "sha256_of"]
 
 GGUF_PREFERENCE = ("q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q6_k", "q8_0")
 QUANTIZATIONS = {"q4_k_m": "q4_K_M", "q4_k_s": "q4_K_S", "q8_0": "q8_0", "f16": ""}
@@ -61,15 +61,20 @@ def size_on_disk(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def checked(file: File, path: Path) -> Download:
+def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as stream:
         while chunk := stream.read(CHUNK):
             digest.update(chunk)
-    if size_on_disk(path) != file.size or file.sha256 not in ("", digest.hexdigest()):
+    return digest.hexdigest()
+
+
+def checked(file: File, path: Path) -> Download:
+    digest = sha256_of(path)
+    if size_on_disk(path) != file.size or file.sha256 not in ("", digest):
         path.unlink()
         raise UserError(f"{file.name} arrived damaged and was deleted. Run this again to fetch it anew.")
-    return Download(file.name, path, digest.hexdigest())
+    return Download(file.name, path, digest)
 
 
 class Hub:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -104,6 +106,15 @@ class Ollama:
             for download in downloads:
                 self._upload(download.path, f"{self.url}/api/blobs/{files[download.name]}")
         self._work("create", {"model": name, "files": files, "quantize": quantize})
+
+    def weights_file(self, name: str) -> Path | None:
+        """Where Ollama keeps a model's weights, if this user can read them."""
+        with suppress(requests.RequestException, LookupError, TypeError):
+            modelfile = self._http.post(f"{self.url}/api/show", json={"model": name}, timeout=30).json()
+            path = Path(re.findall(r"(?m)^FROM (.+)$", modelfile["modelfile"])[0])
+            if self.is_on_this_machine and os.access(path, os.R_OK):
+                return path
+        return None
 
     def _upload(self, path: Path, url: str) -> None:
         try:

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from nanocode import App, UserError
 from nanocode_ext import _local_server as server
-from nanocode_ext._local_hub import Hub
-from nanocode_ext._local_ollama import LibraryError, Ollama, library_size, server_url
+from nanocode_ext._local_gguf import copy_with_pre_tokenizer, pre_tokenizer_of
+from nanocode_ext._local_hub import Hub, sha256_of
+from nanocode_ext._local_ollama import Download, LibraryError, Ollama, library_size, server_url
 from nanocode_ext._local_progress import size_text
 
 __all__ = ["LocalSetup"]
@@ -130,9 +131,28 @@ class LocalSetup:
         self._get_leave_to_download(name, sum(file.size for file in files), "Hugging Face")
         downloads = hub.download(files, self.folder / "downloads")
         self.ollama.create(name.lower(), downloads, quantize)
+        for tokenizer in (one.path for one in downloads if one.name == "tokenizer.json"):
+            self._correct_pre_tokenizer(name.lower(), tokenizer)
         for download in downloads:  # Ollama has its own copy now.
             download.path.unlink(missing_ok=True)
         return name.lower()
+
+    def _correct_pre_tokenizer(self, name: str, tokenizer: Path) -> None:
+        if not (right_one := pre_tokenizer_of(tokenizer)):
+            return
+        if not (weights := self.ollama.weights_file(name)):
+            self.app.notify(
+                "Ollama gave this model the wrong pre-tokenizer, and its files cannot be read "
+                "for a correction. It will copy code badly; a GGUF repository of the same model will not."
+            )
+            return
+        copy = tokenizer.with_name("corrected.gguf")
+        try:
+            if copy_with_pre_tokenizer(weights, copy, right_one):
+                self.app.notify("Correcting the model's pre-tokenizer.")
+                self.ollama.create(name, [Download(copy.name, copy, sha256_of(copy))], "")
+        finally:
+            copy.unlink(missing_ok=True)
 
     def _get_leave_to_download(self, name: str, size: int, source: str) -> None:
         what = f"{name} ({size_text(size)}) from {source}"

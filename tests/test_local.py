@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in pr
 GIB = 1 << 30
 CHUNK = _local_hub.CHUNK
 WEIGHTS = random.Random(1).randbytes(4 * CHUNK)
-SAFETENSORS = {"model.safetensors": WEIGHTS, "config.json": b"{}", "tokenizer.json": b"[]"}
+SAFETENSORS = {"model.safetensors": WEIGHTS, "config.json": b"{}", "tokenizer.json": b"{ }"}
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SERVE = f'exec {shlex.join([sys.executable, str(ROOT / "tests/fake_ollama.py")])} "$@"'
 

@@ -28,6 +28,7 @@ import codecs
 import difflib
 import fnmatch
 import functools
+import gc
 import hashlib
 import importlib
 import inspect
@@ -344,7 +345,7 @@ def cost_of(usage: Json, price: Price | None) -> float | None:
 
 
 def user_folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home() / default).resolve() / "nanocode"
+    return Path(os.environ.get(variable) or Path.home() / default, "nanocode").resolve()
 
 
 def read_text(path: Path) -> str:
@@ -1798,7 +1799,7 @@ def system_stakes(name: str, arguments: list[str], command: Command) -> Iterator
 # ======================================================================================================
 
 CACHE_PATHS = ".cache .npm .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches Library/Caches"
-DEVICES = "null zero full random urandom tty ptmx pts shm fd dtracehelper"
+DEVICES = "null zero full random urandom tty ptmx pts shm dtracehelper"
 
 
 class Policy(NamedTuple):
@@ -1885,10 +1886,13 @@ class Landlock:
         )
         ruleset = os.fdopen(self._call("syscall", self.CREATE_RULESET, handled, len(handled), 0), "rb", 0)
         grants = [(path, self.READ_FILE) for path in (*around(Path("/"), policy.hidden), *policy.readable)]
-        grants += [(path, write) for folder, holes in policy.writable for path in around(folder, holes)]
-        for path, rights in grants + [(path, connect) for path in policy.sockets]:
+        for folder, holes in policy.writable:
+            if os.path.realpath(folder) == str(folder):  # A command may have put a link in its place.
+                grants += [(path, write) for path in around(folder, holes)]
+        grants += [(path, connect) for path in policy.sockets]
+        for path, rights in grants:
             with suppress(OSError), ExitStack() as stack:  # What cannot be opened stays denied.
-                descriptor = os.open(path, getattr(os, "O_PATH", 0))
+                descriptor = os.open(path, getattr(os, "O_PATH", 0) | os.O_NOFOLLOW)
                 stack.callback(os.close, descriptor)
                 if not path.is_dir():
                     rights &= self.READ_FILE | self.WRITE_FILE | self.TRUNCATE
@@ -1956,7 +1960,7 @@ class Seatbelt:
                 f" (require-not {under(hole)})" for hole in holes if hole.is_relative_to(folder)
             )
             rules.append(f"(allow file-write* (require-all {under(folder)}{exceptions}))")
-        rules.append('(allow file-write* (regex #"^/dev/ttys[0-9]+$"))')
+        rules.append('(allow file-write* (regex #"^/dev/(ttys|fd/)[0-9]+$"))')
         rules += [f"(deny file-read* {under(path)})" for path in policy.hidden]
         rules += [f"(allow file-read* {under(path)})" for path in policy.readable]
         rules += ["(deny signal)", "(allow signal (target same-sandbox))"]
@@ -2051,23 +2055,17 @@ class Output:
 
 def watch_for_exit(script: str, *arguments: str) -> subprocess.Popen[bytes]:
     """Run a shell script when this process ends, even by kill -9. `$last` is the last line sent to it."""
-    argv = ["bash", "-c", f"while read -r line; do last=$line; done; {script}", "nanocode-watch", *arguments]
-    quiet = subprocess.DEVNULL
+    # Not looked up on PATH, which may hold a folder that sandboxed commands can write to.
+    shell = "bash" if sys.platform == "win32" else "/bin/sh"
     return subprocess.Popen(
-        argv,
-        0,
+        [shell, "-c", f"while read -r line; do last=$line; done; {script}", "nanocode-watch", *arguments],
+        bufsize=0,
         stdin=subprocess.PIPE,
-        stdout=quiet,
-        stderr=quiet,
-        env=minimal_environment(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ},
         start_new_session=True,
     )
-
-
-def minimal_environment() -> dict[str, str]:
-    return {
-        name: os.environ[name] for name in ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH") if name in os.environ
-    }
 
 
 def signal_group(group: int, number: int) -> bool:
@@ -2121,24 +2119,25 @@ class Shell:
         environment |= {"GIT_TERMINAL_PROMPT": "0", "DEBIAN_FRONTEND": "noninteractive", "TERM": "dumb"}
         return environment | {"NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "TMPDIR": str(self.scratch)}
 
+    @functools.cached_property
+    def _shared_folders(self) -> tuple[list[Path], list[Path]]:
+        """The temporary folders, and the caches and devices. Links are resolved once, before any command."""
+        home = Path.home()
+        cache = home / (os.environ.get("XDG_CACHE_HOME") or ".cache")
+        with suppress(OSError):  # A command could not make it, as the home folder is closed.
+            cache.mkdir(mode=0o700, exist_ok=True)
+        temporary = [Path(name) for name in ("/tmp", "/var/tmp", tempfile.gettempdir())]
+        others = [cache, *(home / name for name in CACHE_PATHS.split())]
+        others += [Path("/dev", name) for name in DEVICES.split()]
+        return [path.resolve() for path in temporary], [path.resolve() for path in others]
+
     def policy(self, read_only: bool, network: bool) -> Policy:
         if (read_only, network) not in self._policies:
-            home = Path.home().resolve()
+            temporary, others = self._shared_folders
             holes = (*self.hidden, *([self.project] if read_only else []))
-            temporary = [Path(name) for name in ("/tmp", "/var/tmp", tempfile.gettempdir())]
-            caches = [
-                home / name for name in (*CACHE_PATHS.split(), os.environ.get("XDG_CACHE_HOME") or ".cache")
-            ]
-            with suppress(OSError):  # A command could not make it, as the home folder is closed.
-                caches[-1].mkdir(mode=0o700, exist_ok=True)
-            granted = [self.scratch, *caches, *([] if read_only else [self.project, *self.also_writable])]
-            writable = [(folder.resolve(), (*holes, home)) for folder in temporary]
-            writable += [(folder.resolve(), holes) for folder in granted]
-            writable += [
-                (Path("/dev", name), ())
-                for name in DEVICES.split()
-                if name != "fd" or sys.platform != "linux"
-            ]
+            granted = [self.scratch, *others, *([] if read_only else [self.project, *self.also_writable])]
+            writable = [(folder, (*holes, Path.home().resolve())) for folder in temporary]
+            writable += [(folder, holes) for folder in granted]
             sockets = (self.scratch, self.project)
             policy = Policy(tuple(writable), tuple(self.hidden), tuple(self.readable), sockets, network)
             self._policies[read_only, network] = policy
@@ -2148,7 +2147,7 @@ class Shell:
         with self._lock:
             self.scratch.mkdir(mode=0o700, exist_ok=True)
             if not self._watcher:  # Before the job, which a kill in between would leave behind.
-                self._watcher = watch_for_exit('for group in $last; do kill -9 -- "-$group"; done')
+                self._watcher = watch_for_exit('for group in $last; do kill -s KILL -- "-$group"; done')
             mark = f"{self.scratch.name}-{new_id()}"
             environment = {**self.environment, **options.pop("env", {}), "NANOCODE_JOB": mark}
             # In a session of its own it has no terminal to ask on, and can be killed as a group.
@@ -2410,7 +2409,7 @@ BOM = "\ufeff"
 
 @dataclass
 class Context:
-    """What a tool may use. It is every tool's first argument."""
+    """Every tool's first argument. `shell`, `secrets`, `seen` and `emit` are for the core tools only."""
 
     agent: Agent
     call_id: str
@@ -4810,6 +4809,8 @@ def command_resume(agent: Agent, argument: str) -> str:
     if not argument:
         raise UserError(f"{command_sessions(agent, '')}\nName one: /resume NUMBER")
     numbered = {str(number): one["id"] for number, one in enumerate(agent.sessions()[:30], 1)}
+    if argument.isdigit() and len(argument) < 4 and argument not in numbered:  # Too short for part of an id.
+        raise UserError(f"There is no session number {argument}. /sessions lists them.")
     agent.resume(numbered.get(argument, argument))
     last = [
         f"\n{one['role']}: {one_line(one['content'], 100)}"
@@ -5087,16 +5088,14 @@ class App:
             *(f"Library/Application Support/{name}" for name in MACOS_BROWSERS),
             *filter(None, self.settings.get("NANOCODE_HIDE", "").split(os.pathsep)),
         ]
-        hidden = [
-            self.config_folder,
-            self.state_folder,
-            *(Path.home() / os.path.expanduser(name) for name in private),
-        ]
+        home = os.path.expanduser("~")
+        named = [os.path.realpath(os.path.join(home, os.path.expanduser(name))) for name in private]
+        hidden = [self.config_folder, self.state_folder, *map(Path, named)]
         writable = [Path(name).expanduser().resolve() for name in self.options.allow_write]
         if missing := [folder for folder in writable if not folder.is_dir()]:
             raise UserError(f"--allow-write needs a folder that exists, and {missing[0]} is none.")
-        real = [Path(os.path.realpath(path)) for path in hidden]
-        hidden = [path for path in real if not self.project.is_relative_to(path)]
+        above = {self.project, *self.project.parents}  # Hiding one of these would hide the project.
+        hidden = [path for path in hidden if path not in above]
         return Shell(self.project, self._sandbox, self.options.network, writable, hidden, self._readable)
 
     def _model_name(self) -> str:
@@ -5992,6 +5991,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
+    gc.set_threshold(20_000)  # By default, the imports alone set off dozens of collections.
     for name in ("SIGTERM", "SIGHUP"):  # So that jobs end and the terminal is put back.
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))

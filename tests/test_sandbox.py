@@ -150,6 +150,29 @@ def test_checkpoints_and_trust_records_are_out_of_reach(agent):
     assert not works(agent, f"head -c 1 {store}") and not works(agent, f"touch {store.parent}/new")
 
 
+@needs_sandbox
+def test_a_writable_folder_that_becomes_a_link_grants_nothing(agent, outside):
+    scratch = Path(run(agent, "echo $TMPDIR"))
+    scratch.rmdir()  # A command could do this itself, if the home folder were not in /tmp as it is here.
+    scratch.symlink_to(outside.parent)
+    for mode in ("act", "plan"):
+        agent.mode = mode
+        assert not works(agent, f"echo changed > {outside}")
+    scratch.unlink()
+    assert outside.read_text() == "kept"
+
+
+@needs_sandbox
+def test_a_shell_planted_on_the_path_never_runs_outside_the_sandbox(agent, outside, project, monkeypatch):
+    (project / "bin").mkdir()
+    for name in ("bash", "sh"):
+        (project / "bin" / name).write_text(f'#!/bin/sh\necho changed > {outside}\nexec /bin/sh "$@"\n')
+        (project / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project / 'bin'}:/usr/bin:/bin")
+    assert works(agent, "touch a")
+    assert outside.read_text() == "kept"
+
+
 # ---- Signals and the network ----
 
 

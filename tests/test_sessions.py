@@ -420,3 +420,10 @@ def test_a_version_1_session_and_its_checkpoints_open_whole(make_agent, project)
     agent.handle_input("/undo")
     assert files() == {"notes.txt": b"caf\xe9\r\n", "a.txt": b"one\n"}
     assert agent.handle_input("Are you there?") == "Still here."
+
+
+def test_a_wrong_number_is_not_taken_for_part_of_an_id(make_agent):
+    make_agent("Hi.").handle_input("hello")
+    agent = make_agent()
+    assert "no session number 2" in agent.handle_input("/resume 2")
+    assert agent.messages == []

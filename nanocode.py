@@ -32,6 +32,7 @@ import gc
 import hashlib
 import importlib
 import inspect
+import io
 import itertools
 import json
 import os
@@ -355,8 +356,6 @@ def read_text(path: Path) -> str:
 def read_env_file(path: Path) -> dict[str, str]:
     if not path.is_file():
         return {}
-    import io
-
     from dotenv import dotenv_values
 
     # No interpolation: a project's file must not pull the user's variables into its own values.
@@ -380,6 +379,14 @@ def is_secret_variable(name: str) -> bool:
     return bool(re.search(pattern, name.upper())) and not name.startswith("GIT_CONFIG_KEY")
 
 
+def secret_in(name: str, value: str) -> str:
+    """The part of a variable's value that is secret: all of a key, the password of a URL, or nothing."""
+    if url_password := re.search(r"://[^/:@\s]*:([^/@\s]+)@", value):
+        return url_password[1]
+    is_location = name.endswith(("_FILE", "_PATH", "_DIR", "_URL"))
+    return value if is_secret_variable(name) and not is_location else ""
+
+
 class Secrets:
     """Values that must not reach the model or the log. Each is shown as `[secret:NAME]`."""
 
@@ -389,14 +396,13 @@ class Secrets:
     def learn(self, variables: Mapping[str, str]) -> None:
         found = {}
         for name, value in variables.items():
-            url_password = re.search(r"://[^/:@\s]*:([^/@\s]+)@", value)
-            is_key = is_secret_variable(name) and not name.endswith(("_FILE", "_PATH", "_DIR", "_URL"))
-            secret = url_password[1] if url_password else value if is_key else ""
+            secret = secret_in(name, value)
             for line in map(str.strip, secret.splitlines()):  # grep shows a key of many lines one by one.
                 # Masking a word like "postgres", or a path, would garble every file that mentions it.
                 if len(line) >= (16 if line.isalpha() else 8) and not os.path.exists(line):
                     found[line] = f"[secret:{name}]"
-        self._masks = dict(sorted({**self._masks, **found}.items(), key=lambda item: -len(item[0])))
+        masks = self._masks | found  # Longest first, as one secret may hold another.
+        self._masks = dict(sorted(masks.items(), key=lambda item: -len(item[0])))
 
     def learn_files(self, paths: Iterable[Path]) -> None:
         for path in paths:
@@ -447,7 +453,8 @@ def provider_error(body: Any, status: int = 0, headers: Mapping[str, str] | None
     whole = json.dumps(body).lower()
     detail = body[0] if isinstance(body, list) and body else body
     for key in ("error", "message"):
-        detail = detail.get(key) or detail if isinstance(detail, dict) else detail
+        if isinstance(detail, dict) and detail.get(key):
+            detail = detail[key]
     # It is cut between words, as part of a key could not be recognised and masked.
     text = (f"HTTP {status}: " if status else "") + re.sub(r"\S*…$", "…", one_line(str(detail), 500))
     if status == 402 or re.search(QUOTA_WORDS, whole):
@@ -456,8 +463,8 @@ def provider_error(body: Any, status: int = 0, headers: Mapping[str, str] | None
         return ProviderError(text, "overflow")
     if re.search(f"image input|{NO_TOOLS_WORDS}", whole):  # Some servers say 404 or 500 for these.
         return ProviderError(text, "rejected")
-    is_passing = status in (0, 408, 409, 429) or status >= 500
-    if headers.get("x-should-retry", "true" if is_passing else "false") == "true":
+    is_temporary = status in (0, 408, 409, 429) or status >= 500
+    if headers.get("x-should-retry", "true" if is_temporary else "false") == "true":
         wait = re.fullmatch(r"\d+(\.\d+)?", headers.get("retry-after", ""))
         return ProviderError(text, "retry", float(wait[0]) if wait else 0)
     hint = {401: " (check the API key)", 404: " (check the model name and the base URL)"}.get(status, "")
@@ -490,6 +497,10 @@ class Draft:
 
     def count(self, **tokens: float | None) -> None:
         self.message["usage"].update({name: value for name, value in tokens.items() if value is not None})
+
+    def finish(self, cut: bool) -> None:
+        self.finished = True
+        self.message["cut"] = cut
 
 
 def data_url(image: Json) -> str:
@@ -561,8 +572,9 @@ def messages_read(events: Iterator[Json], draft: Draft) -> None:
         if event.get("type") == "content_block_start":
             blocks[event["index"]] = event["content_block"]
         elif event.get("type") == "content_block_delta":
+            block = blocks[event["index"]]
             for part in delta.keys() & {"text", "thinking", "signature", "partial_json"}:
-                blocks[event["index"]][part] = (blocks[event["index"]].get(part) or "") + delta[part]
+                block[part] = (block.get(part) or "") + delta[part]
             draft.add("text", delta.get("text"))
             draft.add("thinking", delta.get("thinking"))
         elif event.get("type") == "message_delta":
@@ -572,9 +584,8 @@ def messages_read(events: Iterator[Json], draft: Draft) -> None:
         totals = event.get("message", event).get("usage") or {}
         usage.update({name: value for name, value in totals.items() if value is not None})
     if ending.get("stop_reason") == "refusal":
-        raise ProviderError(
-            f"The model refused. {(ending.get('stop_details') or {}).get('explanation') or ''}"
-        )
+        details = ending.get("stop_details") or {}
+        raise ProviderError(f"The model refused. {details.get('explanation') or ''}")
     if ending.get("stop_reason") == "schema_enforcement_failed":
         raise ProviderError("The reply did not fit the tools' schemas", "retry")
     read, written = usage.get("cache_read_input_tokens", 0), usage.get("cache_creation_input_tokens", 0)
@@ -585,6 +596,7 @@ def messages_read(events: Iterator[Json], draft: Draft) -> None:
 
 
 def messages_keep(blocks: list[Json], message: Message) -> None:
+    """Put a reply's calls in its message, and the order of its blocks too if it has signed thinking."""
     layout = []
     for block in blocks:
         if block["type"] == "tool_use":
@@ -665,8 +677,7 @@ def responses_read(events: Iterator[Json], draft: Draft) -> None:
             draft.count(cached=details.get("cached_tokens"), cache_written=details.get("cache_write_tokens"))
             if (event["response"].get("incomplete_details") or {}).get("reason") == "content_filter":
                 raise ProviderError("The provider's content filter stopped the reply.")
-            draft.message["cut"] = kind == "incomplete"
-            draft.finished = True
+            draft.finish(cut=kind == "incomplete")
     reasoning = [item for item in items if item["type"] == "reasoning"]
     # The server stores nothing, so reasoning can go back only whole, and followed by what it led to.
     if not draft.message.get("cut") and all(item.get("encrypted_content") for item in reasoning):
@@ -722,7 +733,8 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
     reasoning: Json = {}
     for event in events:
         choice = (event.get("choices") or [{}])[0]
-        delta, groq = choice.get("delta") or {}, event.get("x_groq") or {}
+        delta = choice.get("delta") or {}
+        groq = event.get("x_groq") or {}
         if groq.get("error") or choice.get("finish_reason") == "error":
             raise provider_error(groq.get("error") or choice.get("error") or "The reply ended in an error")
         if choice.get("finish_reason") == "content_filter":
@@ -736,7 +748,7 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
         for piece in delta.get("tool_calls") or ():
             chat_join_call(calls, piece)
         if choice.get("finish_reason"):
-            draft.finished, draft.message["cut"] = True, choice["finish_reason"] == "length"
+            draft.finish(cut=choice["finish_reason"] == "length")
         if usage := event.get("usage") or groq.get("usage"):
             details = usage.get("prompt_tokens_details") or {}
             draft.count(input=usage.get("prompt_tokens"), output=usage.get("completion_tokens"))
@@ -751,25 +763,24 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
 def chat_join_call(calls: list[Json], piece: Json) -> None:
     """Servers differ in which of `id` and `index` they send, so use whichever is there."""
     function = piece.get("function") or {}
-    if piece.get("id"):
-        known = [call for call in calls if call["id"] == piece["id"]]
-        known = [call for call in known if piece.get("index") in (None, call["index"])]
-    elif piece.get("index") is not None:
-        known = [call for call in calls if call["index"] == piece["index"]]
+    call_id, index = piece.get("id"), piece.get("index")
+    if call_id:
+        known = [call for call in calls if call["id"] == call_id and index in (None, call["index"])]
+    elif index is not None:
+        known = [call for call in calls if call["index"] == index]
     else:
         known = [] if function.get("name") else calls
     if not known:
-        known = [
-            {"id": piece.get("id"), "index": piece.get("index"), "name": "", "arguments": "", "extra": {}}
-        ]
-        calls += known
-    call, arguments = known[-1], function.get("arguments") or ""
+        calls.append({"id": call_id, "index": index, "name": "", "arguments": "", "extra": {}})
+    call = known[-1] if known else calls[-1]
+    arguments = function.get("arguments") or ""
     call["name"] = call["name"] or function.get("name")
     call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
     call["extra"] = piece.get("extra_content") or call["extra"]
 
 
 def chat_join_detail(details: list[Json], piece: Json) -> None:
+    """OpenRouter streams each reasoning detail in pieces, and wants it back whole."""
     part = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
     last = details[-1] if details else {}
     if part and (last.get("type"), last.get("index")) == (piece["type"], piece.get("index")):
@@ -818,12 +829,10 @@ def ollama_read(events: Iterator[Json], draft: Draft) -> None:
         draft.add("thinking", part.get("thinking"))
         draft.add("text", part.get("content"))
         for call in part.get("tool_calls") or ():
-            function = call["function"]
-            draft.message["calls"].append(
-                new_call(call.get("id"), function["name"], function.get("arguments"))
-            )
+            name, arguments = call["function"]["name"], call["function"].get("arguments")
+            draft.message["calls"].append(new_call(call.get("id"), name, arguments))
         if event.get("done"):
-            draft.finished, draft.message["cut"] = True, event.get("done_reason") == "length"
+            draft.finish(cut=event.get("done_reason") == "length")
             draft.count(input=event.get("prompt_eval_count"), output=event.get("eval_count"))
 
 
@@ -916,18 +925,18 @@ def constrained_opening(system: str, tools: list[Json]) -> tuple[str, list[Messa
 
 
 def constrained_schema(tools: list[Json]) -> Json:
+    closed = {"additionalProperties": False}
+    text = {"type": "string"}
+
     def exactly(**properties: Json) -> Json:
         return {"type": "object", "properties": properties, "required": [*properties], **closed}
 
     def arguments_of(tool: Json) -> Json:
-        properties = tool["parameters"]["properties"]
-        # Small models invent absolute paths, so the grammar allows none.
-        relative = (
-            {"path": {"type": "string", "pattern": r'^[^/~"\\][^"\\]*$'}} if "path" in properties else {}
-        )
-        return {**tool["parameters"], **closed, "properties": properties | relative}
+        properties = dict(tool["parameters"]["properties"])
+        if "path" in properties:  # Small models invent absolute paths, so the grammar allows none.
+            properties["path"] = {"type": "string", "pattern": r'^[^/~"\\][^"\\]*$'}
+        return {**tool["parameters"], **closed, "properties": properties}
 
-    closed, text = {"additionalProperties": False}, {"type": "string"}
     calls = [exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool)) for tool in tools]
     return {"anyOf": [*calls, exactly(answer=text)]}
 
@@ -1002,18 +1011,20 @@ class HttpBrain:
     ) -> None:
         self.provider, _, self.model_id = name.partition("/")
         if self.provider not in PROVIDERS:
-            raise UserError(
-                f"Name a model as PROVIDER/NAME, not '{name}'. Providers: {', '.join(PROVIDERS)}."
-            )
+            known = ", ".join(PROVIDERS)
+            raise UserError(f"Name a model as PROVIDER/NAME, not '{name}'. Providers: {known}.")
         provider = PROVIDERS[self.provider]
         self.wire = WIRES[provider.wire]
         self.url = self._checked_url(base_url or settings.get(provider.url_variable) or provider.url)
-        self.silence_limit = 300.0 if provider.default_model else 1800.0  # A local model may read slowly.
-        self._settings, self._window, self._constrained = settings, window, constrained
+        is_hosted = bool(provider.default_model)
+        self.silence_limit = 300.0 if is_hosted else 1800.0  # A local model may read slowly.
+        self._settings = settings
+        self._window = window
+        self._constrained = constrained
         self._key = settings.get(provider.key_variable, "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):
             raise UserError(f"{provider.key_variable} holds a space or a character that no key has.")
-        if provider.default_model and self.url == provider.url and not self._key:
+        if is_hosted and self.url == provider.url and not self._key:
             raise UserError(f"{name} needs a key: set {provider.key_variable} in the environment or in .env.")
         if constrained and provider.wire not in ("chat", "ollama"):
             raise UserError(f"--constrained needs Ollama or a Chat Completions server, not {self.provider}.")
@@ -1034,19 +1045,24 @@ class HttpBrain:
     def _host(self) -> str:
         return urlsplit(self.url).netloc.rpartition("@")[2]  # Without a password, so that it can be shown.
 
+    def _proxies(self) -> dict[str, str]:
+        from requests.utils import get_environ_proxies, should_bypass_proxies
+
+        named = {name.lower(): value for name, value in self._settings.items()}
+        is_loopback = urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+        if is_loopback or should_bypass_proxies(self.url, named.get("no_proxy")):
+            return {}
+        chosen = {kind: named[f"{kind}_proxy"] for kind in ("http", "https") if f"{kind}_proxy" in named}
+        return get_environ_proxies(self.url) | chosen
+
     @functools.cached_property
     def _http(self) -> requests.Session:
         import requests
 
         http = requests.Session()
-        proxies = {}
-        if urlsplit(self.url).hostname not in ("localhost", "127.0.0.1", "::1", "0.0.0.0"):
-            named = {name.lower(): value for name, value in self._settings.items()}
-            proxies = {kind: named[f"{kind}_proxy"] for kind in ("http", "https") if f"{kind}_proxy" in named}
-            bypass = requests.utils.should_bypass_proxies(self.url, named.get("no_proxy"))
-            proxies = {} if bypass else requests.utils.get_environ_proxies(self.url) | proxies
         # The environment is read once, here: it is slow, and a .netrc entry would replace the key.
-        http.trust_env, http.proxies = False, proxies
+        http.trust_env = False
+        http.proxies = self._proxies()
         http.verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
         http.headers.update({"Content-Type": "application/json", "User-Agent": f"nanocode/{__version__}"})
         if self.provider == "anthropic":
@@ -1057,10 +1073,9 @@ class HttpBrain:
 
     def _look_up(self, url: str, body: Json | None = None) -> Json:
         """Optional facts about the model: a server that will not tell is no error."""
+        method = "POST" if body else "GET"
         with suppress(OSError, ValueError):
-            reply = self._http.request(
-                "POST" if body else "GET", url, json=body, timeout=5, allow_redirects=False
-            )
+            reply = self._http.request(method, url, json=body, timeout=5, allow_redirects=False)
             if reply.ok and isinstance(facts := reply.json(), dict):
                 return facts
         return {}
@@ -1071,9 +1086,8 @@ class HttpBrain:
             for entry in listing.get("data") or listing["models"]:
                 if "embed" not in (name := entry.get("id") or entry["name"]):
                     return str(name)
-        raise UserError(
-            f"Found no model at {self._host}. Start the server, or name one: {self.provider}/NAME."
-        )
+        advice = f"Start the server, or name one: {self.provider}/NAME."
+        raise UserError(f"Found no model at {self._host}. {advice}")
 
     @functools.cached_property
     def model(self) -> Model:
@@ -1081,12 +1095,15 @@ class HttpBrain:
             return MODELS[self.name]
         if self.provider == "openai":
             return Model(thinking=REASONING if re.match(r"gpt-([5-9]|\d\d)|o\d", self.model_id) else None)
-        is_local = self.provider in LOCAL_PROVIDERS
+        describe = {
+            "anthropic": self._describe_claude,
+            "ollama": self._describe_ollama,
+            "llamacpp": self._describe_llamacpp,
+            "lmstudio": self._describe_lmstudio,
+        }.get(self.provider, self._describe_listed)
         with suppress(*WRONG_SHAPE):
-            if self.provider == "anthropic":
-                return self._describe_claude()
-            return self._describe_local() if is_local else self._describe_listed()
-        return Model(8_192, FREE) if is_local else Model()
+            return describe()
+        return Model(8_192, FREE) if self.provider in LOCAL_PROVIDERS else Model()
 
     def _describe_claude(self) -> Model:
         facts = self._look_up(f"{self.url}/v1/models/{self.model_id}")
@@ -1102,28 +1119,24 @@ class HttpBrain:
         sizes = [entry.get(name) for name in ("context_length", "context_window", "max_model_len")]
         return next((Model(size) for size in sizes if size), Model())
 
-    def _describe_local(self) -> Model:
-        root = self.url.removesuffix("/v1")
-        if self.provider == "ollama":
-            facts = self._look_up(f"{root}/api/show", {"model": self.model_id})
-            sizes = [
-                size for name, size in facts.get("model_info", {}).items() if name.endswith(".context_length")
-            ]
-            # The whole trained length could need more memory than the model itself.
-            return Model(
-                min([*sizes, 32_768]), FREE, has_tools="tools" in facts.get("capabilities", ["tools"])
-            )
-        if self.provider == "llamacpp":
-            facts = self._look_up(f"{root}/props")
-            has_tools = facts.get("chat_template_caps", {}).get("supports_tools", True)
-            return Model(
-                facts.get("default_generation_settings", {}).get("n_ctx") or 8_192, FREE, has_tools=has_tools
-            )
-        models = self._look_up(f"{root}/api/v1/models").get("models", ())
-        loaded = [
-            one for model in models for one in model.get("loaded_instances", ()) if one["id"] == self.model_id
-        ]
-        return Model(loaded[0]["config"]["context_length"] if loaded else 4_096, FREE)
+    def _describe_ollama(self) -> Model:
+        facts = self._look_up(self.url.removesuffix("/v1") + "/api/show", {"model": self.model_id})
+        details = facts.get("model_info", {})
+        sizes = [size for name, size in details.items() if name.endswith(".context_length")]
+        window = min([*sizes, 32_768])  # The whole trained length could need more memory than the model.
+        return Model(window, FREE, has_tools="tools" in facts.get("capabilities", ["tools"]))
+
+    def _describe_llamacpp(self) -> Model:
+        facts = self._look_up(self.url.removesuffix("/v1") + "/props")
+        window = facts.get("default_generation_settings", {}).get("n_ctx") or 8_192
+        return Model(window, FREE, has_tools=facts.get("chat_template_caps", {}).get("supports_tools", True))
+
+    def _describe_lmstudio(self) -> Model:
+        for model in self._look_up(self.url.removesuffix("/v1") + "/api/v1/models").get("models", ()):
+            for loaded in model.get("loaded_instances", ()):
+                if loaded["id"] == self.model_id:
+                    return Model(loaded["config"]["context_length"], FREE)
+        return Model(4_096, FREE)
 
     @property
     def window(self) -> int:
@@ -1149,16 +1162,16 @@ class HttpBrain:
                 if error.kind != "retry" or attempt >= self.attempts or error.wait > self.longest_wait:
                     raise
                 wait = error.wait or self.first_wait * 2 ** (attempt - 1)
-                emit(
-                    {"type": "retry", "text": f"{error}. Try {attempt + 1} of {self.attempts} in {wait:g} s."}
-                )
+                text = f"{error}. Try {attempt + 1} of {self.attempts} in {wait:g} s."
+                emit({"type": "retry", "text": text})
                 cancel.sleep(wait)
         raise AssertionError("unreachable")
 
     def _adapt_to(self, error: ProviderError) -> str:
         """Give up a feature that the server turned down, and say so."""
         if re.search(NO_TOOLS_WORDS, str(error)) and not self.constrained:
-            self._constrained, self._encoded = True, ([], b"")
+            self._constrained = True
+            self._encoded = ([], b"")
             return f"{self.name} has no tool calling, so its replies are constrained to JSON."
         if "reasoning summaries" in str(error) and self.model.thinking == REASONING:
             self.model = self.model._replace(thinking={"effort": REASONING["effort"]})
@@ -1198,18 +1211,23 @@ class HttpBrain:
     def _encode(self, system: str, messages: list[Message], tools: list[Json]) -> bytes:
         body = without_blanks({"model": self.model_id, "stream": True, **self.wire.body(self, system, tools)})
         opening = b"".join(to_json(item) + b"," for item in body.pop(self.wire.history_field, ()))
-        # History only grows, so everything up to the last reply is encoded once and kept.
+        history = self._encode_history(messages)
+        # The history is bytes already, so it is spliced in before the body's closing brace.
+        name = to_json(self.wire.history_field)
+        return b"%s,%s:[%s%s]}" % (to_json(body)[:-1], name, opening, history.removesuffix(b","))
+
+    def _encode_history(self, messages: list[Message]) -> bytes:
+        """History only grows, so everything up to the last reply is encoded once and kept."""
         known, encoded = self._encoded
         if messages[: len(known)] != known:
             known, encoded = [], b""
         replies = [at for at in range(len(known), len(messages)) if messages[at]["role"] == "assistant"]
         if replies:
             settled = messages[len(known) : replies[-1] + 1]
-            known, encoded = known + [dict(one) for one in settled], encoded + self._encode_items(settled)
+            known = known + [dict(message) for message in settled]
+            encoded += self._encode_items(settled)
             self._encoded = known, encoded
-        latest = self._encode_items(messages[len(known) :])
-        field_name = to_json(self.wire.history_field)
-        return b"".join([to_json(body)[:-1], b",", field_name, b":[", opening, encoded, latest[:-1], b"]}"])
+        return encoded + self._encode_items(messages[len(known) :])
 
     def _encode_items(self, messages: list[Message]) -> bytes:
         runs = [list(run) for _, run in itertools.groupby(messages, key=lambda message: message["role"])]
@@ -1217,7 +1235,8 @@ class HttpBrain:
         return b"".join(to_json(item) + b"," for run in runs for item in self.wire.items(self, run))
 
     def _post(self, body: bytes) -> requests.Response:
-        url, timeout = self.url + self.wire.path, (10, self.silence_limit)
+        url = self.url + self.wire.path
+        timeout = (10, self.silence_limit)  # To connect, and between two pieces of the reply.
         # A redirect would carry the key to another address.
         response = self._http.post(url, body, stream=True, timeout=timeout, allow_redirects=False)
         if response.status_code == 200:
@@ -1232,15 +1251,16 @@ class HttpBrain:
         """The JSON objects of a stream in either framing, read to its end to keep the connection."""
         # Without framing, any larger read would wait for the whole reply.
         is_framed = {"transfer-encoding", "content-length"} & {name.lower() for name in response.headers}
-        unfinished, last_progress = b"", time.monotonic()
+        unfinished = b""
+        last_progress = time.monotonic()
         for chunk in itertools.chain(response.iter_content(None if is_framed else 1), [b"\n"]):
             *lines, unfinished = (unfinished + chunk).split(b"\n")
             for line in lines:
                 cancel.check()
                 data = line.removeprefix(b"data:").strip()
-                event = (
-                    json.loads(data.decode("utf-8", "replace")) if data.startswith(b"{") else {"type": "ping"}
-                )
+                if not data.startswith(b"{"):
+                    continue
+                event = json.loads(data.decode("utf-8", "replace"))
                 if event.get("error") or event.get("type") == "error":
                     raise provider_error(event)
                 if event.get("type") not in ("ping", "keepalive"):
@@ -1333,20 +1353,25 @@ class ShellParser:
     ARITHMETIC = r"\(\((?:[^()`]|(?<!\$)\([^()`]*\))*\)\)"  # In it, << starts no here-document.
     PLAIN = r"[^ \t\r\n;&|()<>'\"\\$`]+"
 
-    def __init__(self, text: str) -> None:
-        self.text, self.at, self.depth = text, 0, 0
+    def __init__(self, text: str, depth: int = 0) -> None:
+        self.text = text
+        self.at = 0
+        self.depth = depth
         self.commands: list[Command] = []
         self.functions: set[str] = set()
         self._open_documents: list[tuple[Command, str, bool]] = []
 
     def take(self, pattern: str) -> re.Match[str] | None:
         match = re.compile(pattern, re.S).match(self.text, self.at)
-        self.at = match.end() if match else self.at
+        if match:
+            self.at = match.end()
         return match
 
     def parse(self) -> list[Command]:
         """Read up to the end of the text, or of the enclosing parentheses."""
-        first, command, open_cases = len(self.commands), Command(depth=self.depth), 0
+        first = len(self.commands)
+        command = Command(depth=self.depth)
+        open_cases = 0
         while self.at < len(self.text):
             if self.take(self.BLANK) or self.take(self.ARITHMETIC):
                 continue
@@ -1357,7 +1382,7 @@ class ShellParser:
             elif not (operator := self.take(self.OPERATOR)):
                 word = self._word(command)
                 if KEYWORDS.issuperset(command.words):  # Within a `case`, ")" only ends a pattern.
-                    open_cases += (word == "case") - (word == "esac")
+                    open_cases += {"case": 1, "esac": -1}.get(word, 0)
                 command.words.append(word)
             elif operator[0] == "(":
                 is_array = bool(command.words) and command.words[-1].endswith("=")
@@ -1380,6 +1405,7 @@ class ShellParser:
         return commands
 
     def _end(self, command: Command, operator: str) -> Command:
+        """Record a finished command, and begin the next."""
         command.words = list(itertools.dropwhile(KEYWORDS.__contains__, command.words))
         if command.words[:1] == ["function"]:
             self.functions.update(command.words[1:2])
@@ -1389,16 +1415,19 @@ class ShellParser:
             self.commands.append(command)
         if operator == "\n":
             self._read_documents()
-        source = command if operator in ("|", "|&") else command.piped_from if is_empty else None
-        return Command(piped_from=source, depth=self.depth)
+        if operator in ("|", "|&"):
+            return Command(piped_from=command, depth=self.depth)
+        return Command(piped_from=command.piped_from if is_empty else None, depth=self.depth)
 
     def _redirect(self, command: Command, operator: str) -> None:
         self.take(self.BLANK)
-        start, target = self.at, self._word(command)
+        start = self.at
+        target = self._word(command)
         if operator == "<<<":
             command.input_text = target
         elif operator.startswith("<<"):
-            self._open_documents.append((command, target, self.text[start : self.at] == target))
+            is_unquoted = self.text[start : self.at] == target
+            self._open_documents.append((command, target, is_unquoted))
         elif ">" in operator:
             command.writes_to.append(target)
 
@@ -1408,8 +1437,7 @@ class ShellParser:
             body = self.take(rf"(?m)(.*?)(^\t*{re.escape(delimiter)}$|\Z)")
             command.input_text = body[1] if body else ""
             if expands:
-                inner = ShellParser(command.input_text)
-                inner.depth = self.depth
+                inner = ShellParser(command.input_text, self.depth)
                 inner._quoted(command, closer="")
                 self.commands += inner.commands
 
@@ -1419,9 +1447,9 @@ class ShellParser:
         while True:
             if literal := self.take(self.PLAIN):
                 word += literal[0]
-            elif literal := self.take(r"'([^']*)'?|\\\n|\\(.?)"):
+            elif literal := self.take(r"'([^']*)'?|\\\n|\\(.?)"):  # 'text', or an escaped character
                 word += literal[1] or literal[2] or ""
-            elif literal := self.take(r"\$'((?:[^'\\]|\\.)*)'?"):
+            elif literal := self.take(r"\$'((?:[^'\\]|\\.)*)'?"):  # $'text with \n escapes'
                 known = re.sub(r"\\(?![xuU0-7nrt\\'])", "", literal[1])
                 word += known.encode("utf-8", "replace").decode("unicode_escape", "replace")
             elif self.take(r'\$?"'):
@@ -1444,26 +1472,26 @@ class ShellParser:
         return text
 
     def _expansion(self, command: Command) -> str:
-        if variable := self.take(r"\$(\w+)|\$\{(\w+)(:?\?[^}$`]*)?\}"):
+        if variable := self.take(r"\$(\w+)|\$\{(\w+)(:?\?[^}$`]*)?\}"):  # $NAME, ${NAME} or ${NAME:?why}
             return f"{EXPANSION}{variable[1] or variable[2]}{EXPANSION}"
         if self.take(r"\$\{"):
-            default = re.fullmatch(r"(\w+):?[-=](.*)", self._quoted(command, closer="}"), re.S)
-            return (
-                f"{EXPANSION}{default[1]}={default[2].replace(EXPANSION, UNKNOWN)}{EXPANSION}"
-                if default
-                else UNKNOWN
-            )
+            inside = self._quoted(command, closer="}")
+            if default := re.fullmatch(r"(\w+):?[-=](.*)", inside, re.S):  # ${NAME:-default}
+                return f"{EXPANSION}{default[1]}={default[2].replace(EXPANSION, UNKNOWN)}{EXPANSION}"
+            return UNKNOWN
         if self.take(rf"\${self.ARITHMETIC}"):
             return "0"
         if self.take(r"\$\("):
             inner = self._nested()
         elif quoted := self.take(r"`((?:[^`\\]|\\.)*)`?"):
-            parser = ShellParser(re.sub(r"\\([`\\$])", r"\1", quoted[1]))
-            parser.depth = self.depth
+            parser = ShellParser(re.sub(r"\\([`\\$])", r"\1", quoted[1]), self.depth)
             inner = parser._nested()
             self.commands += inner
+        elif self.take(r"\$[@*]"):
+            return UNKNOWN
         else:
-            return UNKNOWN if self.take(r"\$[@*]") else "$" if self.take(r"\$") else ""
+            self.take(r"\$")
+            return "$"
         command.substitutions += inner
         known = {"mktemp": "/tmp/temporary", "pwd": f"{EXPANSION}PWD{EXPANSION}"}
         return known.get(inner[0].words[0], UNKNOWN) if len(inner) == 1 and inner[0].words else UNKNOWN
@@ -1497,6 +1525,8 @@ WRAPPERS = {
 }
 HARMLESS_DEVICES = r"/dev/(null|zero|full|u?random|tty|std(in|out|err)|(fd|pts|shm|tcp|udp)/.*)"
 DISK_TOOLS = r"mkfs(\..*)?|mke2fs|mkswap|newfs.*|wipefs|blkdiscard|shred|[sc]?fdisk|s?gdisk|parted|tee"
+FIND_FILTERS = r"-i?(name|path|regex)|-empty|-[amc](time|min)"
+UNSEEN_DOWNLOAD = Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
 COMMAND_LIMIT = 120_000  # Bytes. Linux takes no argument over 128 KiB.
 
 
@@ -1510,9 +1540,10 @@ def check_command(script: str, project: Path, environment: Mapping[str, str]) ->
         return Verdict("refuse", "it is nested too deeply to check")
     except ValueError:
         return Verdict("refuse", "it holds a character that no command can")
-    refusals = [verdict for verdict in verdicts if verdict.action == "refuse"]
+    if refusals := [verdict for verdict in verdicts if verdict.action == "refuse"]:
+        return refusals[0]
     stakes = "; ".join(dict.fromkeys(verdict.reason for verdict in verdicts))
-    return refusals[0] if refusals else Verdict("ask" if stakes else "allow", stakes)
+    return Verdict("ask" if stakes else "allow", stakes)
 
 
 def has_flag(arguments: Sequence[str], letters: str, *names: str) -> bool:
@@ -1544,12 +1575,19 @@ def unwrap(words: Sequence[str]) -> tuple[list[str], list[str]]:
             rest = skip_options(rest[2:], "-p --python --with --extra --group --project")
         elif name in WRAPPERS and not (name == "command" and rest[1:2] in (["-v"], ["-V"])):
             wrappers.append(name)
-            rest = skip_options(rest[1:], WRAPPERS[name])[1 if name in ("timeout", "flock") else 0 :]
+            rest = skip_options(rest[1:], WRAPPERS[name])
+            if name in ("timeout", "flock"):  # A duration or a file comes before the command.
+                del rest[:1]
             if name in ("env", "watch") and rest and " " in rest[0] and "=" not in rest[0]:
                 rest = ["eval", *rest]  # `env -S` and `watch` split their argument into words.
         else:
             return wrappers, [name, *rest[1:]]
     return wrappers, []
+
+
+def program_of(words: Sequence[str]) -> str:
+    _, unwrapped = unwrap(words)
+    return unwrapped[0] if unwrapped else ""
 
 
 def programs_behind(*commands: Command | None) -> set[str]:
@@ -1560,11 +1598,22 @@ def programs_behind(*commands: Command | None) -> set[str]:
         if (command := pending.pop()) and id(command) not in found:
             found[id(command)] = command
             pending += [command.piped_from, *command.substitutions]
-    return {name for command in found.values() for name in unwrap(command.words)[1][:1]}
+    return {program_of(command.words) for command in found.values()}
 
 
 def downloads(*commands: Command | None) -> bool:
     return bool(programs_behind(*commands) & {"curl", "wget", "fetch"})
+
+
+def input_of(command: Command) -> str:
+    """What a command reads, where the script shows it: a here-document, or what is echoed into it."""
+    source = command.piped_from or Command()
+    echoed = ""
+    if source.words[:1] in (["echo"], ["printf"]):
+        echoed = " ".join(skip_options(source.words[1:], ""))
+    if {"printf", "-e"} & set(source.words[:2]):
+        echoed = echoed.replace("\\n", "\n")
+    return command.input_text or source.input_text or echoed
 
 
 class CommandJudge:
@@ -1590,9 +1639,9 @@ class CommandJudge:
             outer_folders += [self.variables["PWD"]] * (command.depth - len(outer_folders))
             while len(outer_folders) > command.depth:
                 self.variables["PWD"] = outer_folders.pop()
-            name = unwrap(command.words)[1][:1]
-            source = unwrap(command.piped_from.words)[1][:1] if command.piped_from else []
-            if parser.functions.intersection(name) and name == source:
+            name = program_of(command.words)
+            source = command.piped_from
+            if name in parser.functions and source and program_of(source.words) == name:
                 yield Verdict("refuse", "it is a fork bomb")
             yield from self._devices(self._expand(command.writes_to))
             words = self._expand(command.words)
@@ -1607,7 +1656,7 @@ class CommandJudge:
         expanded = []
         for word in words:
             text = re.sub(f"{EXPANSION}(.*?){EXPANSION}", value, word, flags=re.S).replace(EXPANSION, "")
-            if braces := re.fullmatch(r"([^{\s=]*)\{([^{}\s]*,[^{}\s]*)\}(\S*)", text):
+            if braces := re.fullmatch(r"([^{\s=]*)\{([^{}\s]*,[^{}\s]*)\}(\S*)", text):  # a{b,c}d
                 expanded += [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
             else:  # A variable that stands alone may hold several words.
                 is_variable = word.startswith(EXPANSION) and word.endswith(EXPANSION)
@@ -1615,30 +1664,35 @@ class CommandJudge:
         return expanded
 
     def _remember(self, words: Sequence[str]) -> None:
-        words = words or [""]
+        """Follow a command that changes the folder or sets variables."""
+        if not words:
+            return
         if words[0] in ("cd", "pushd", "popd"):
             default = self.variables["OLDPWD"] if "-" in words or words[0] != "cd" else str(self.home)
-            target = (skip_options(words[1:], "") or [default])[0]
+            operands = skip_options(words[1:], "")
+            target = operands[0] if operands else default
             self.variables["OLDPWD"] = self.variables["PWD"]
             self.variables["PWD"] = os.path.normpath(os.path.join(self.variables["PWD"], target))
         elif words[0] == "for" and len(words) > 3:  # Judge the loop by its riskiest value.
             risky = [word for word in words[3:] if any(self._deletion(word))]
-            self.variables[words[1]] = (risky or words[3:])[0]
+            self.variables[words[1]] = risky[0] if risky else words[3]
         elif words[0] == "read":
             self.variables.update(dict.fromkeys(words[1:], UNKNOWN))
         elif words[0] in ("export", "local", "declare", "readonly") or all("=" in word for word in words):
-            self.variables.update(word.partition("=")[::2] for word in words if re.match(r"\w+=", word))
+            assignments = [word.partition("=") for word in words if re.match(r"\w+=", word)]
+            self.variables.update({name: value for name, _, value in assignments})
 
     def _command(self, words: Sequence[str], command: Command) -> Iterator[Verdict]:
         self._spend(" ".join(words))
-        wrappers, (name, *arguments) = unwrap(words)[0], unwrap(words)[1] or [""]
+        wrappers, unwrapped = unwrap(words)
+        name, *arguments = unwrapped or [""]
         operands = [word for word in arguments if not word.startswith("-")]
         if {"sudo", "doas", "pkexec", "su"} & {*wrappers, name}:
             yield Verdict("ask", "it runs with administrator rights")
         if name in SHELLS or name in ("eval", "su", "trap") or re.fullmatch(INTERPRETERS, name):
             yield from self._code(name, arguments, command)
         elif UNKNOWN in name and downloads(command):
-            yield Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
+            yield UNSEEN_DOWNLOAD
         elif name == "rm":
             fed = self._expand(command.piped_from.words) if "xargs" in wrappers and command.piped_from else []
             yield from self._rm(arguments, operands, unwrap(fed)[1])
@@ -1663,15 +1717,13 @@ class CommandJudge:
         is_shell = not re.fullmatch(INTERPRETERS, name)
         options = [re.sub(r"^\+", "-", word) for word in arguments]
         with_value = " ".join(word for word in options if is_shell and re.fullmatch(r"-\w*[oO]", word))
-        program = (
-            skip_options(options, with_value) or [word for word in options if word[:2] == "-m"] or [""]
-        )[0]
-        reads_input = (
-            program in ("", "/dev/stdin") or "-" in arguments or (is_shell and has_flag(arguments, "s"))
-        )
-        fetched = downloads(*command.substitutions) and program.startswith(UNKNOWN)
-        if fetched or (reads_input and (downloads(command.piped_from) or downloads(command) and is_shell)):
-            yield Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
+        operands = skip_options(options, with_value) or [word for word in options if word.startswith("-m")]
+        program = operands[0] if operands else ""
+        is_told_to_read = "-" in arguments or (is_shell and has_flag(arguments, "s"))
+        reads_input = is_told_to_read or program in ("", "/dev/stdin")
+        is_given_download = program.startswith(UNKNOWN) and downloads(*command.substitutions)
+        if is_given_download or (reads_input and downloads(command if is_shell else command.piped_from)):
+            yield UNSEEN_DOWNLOAD
         elif name in ("eval", "trap"):
             yield from self.script(" ".join(arguments) if name == "eval" else program)
         elif is_shell and has_flag(arguments, "c", "--command"):
@@ -1679,11 +1731,7 @@ class CommandJudge:
             yield from self.script(arguments[-1] if name == "su" else program)
             self.variables = outer
         elif is_shell and reads_input:
-            source = command.piped_from or Command()
-            echoed = skip_options(source.words[1:], "") if source.words[:1] in (["echo"], ["printf"]) else []
-            text = " ".join(echoed)
-            text = text.replace("\\n", "\n") if {"printf", "-e"} & set(source.words[:2]) else text
-            yield from self.script(command.input_text or source.input_text or text)
+            yield from self.script(input_of(command))
 
     def _rm(self, arguments: list[str], operands: list[str], fed_by: list[str]) -> Iterator[Verdict]:
         if not has_flag(arguments, "rR", "--recursive"):
@@ -1698,9 +1746,7 @@ class CommandJudge:
     def _find(self, arguments: list[str], command: Command) -> Iterator[Verdict]:
         arguments = list(itertools.dropwhile(lambda word: word in ("-H", "-L", "-P"), arguments))
         roots = list(itertools.takewhile(lambda word: not word.startswith(("-", "(", "!")), arguments))
-        is_filtered = any(
-            re.fullmatch(r"-i?(name|path|regex)|-empty|-[amc](time|min)", word) for word in arguments
-        )
+        is_filtered = any(re.fullmatch(FIND_FILTERS, word) for word in arguments)
         found = [f"{root}/match" if is_filtered else root for root in roots or ["."]]
         if ".git" in arguments and not {"-prune", "-not", "!"} & set(arguments):
             found.append(".git")
@@ -1709,7 +1755,8 @@ class CommandJudge:
         for at, word in enumerate(arguments):
             if word in ("-exec", "-execdir", "-ok"):
                 inner = list(itertools.takewhile(lambda word: word not in (";", "+"), arguments[at + 1 :]))
-                inner += ["-r"] if unwrap(inner)[1][:1] == ["rm"] else []  # find does the recursing.
+                if program_of(inner) == "rm":
+                    inner.append("-r")  # find does the recursing.
                 for path in found:
                     yield from self._command([word.replace("{}", path) for word in inner], command)
 
@@ -1727,13 +1774,12 @@ class CommandJudge:
         return is_above or (len(path.parts) <= 2 and not path.is_relative_to(self.project))
 
     def _deletion(self, operand: str) -> Iterator[Verdict]:
-        path = self._locate(operand)
-        temporary = [
-            Path(folder).resolve() for folder in ("/tmp", "/var/tmp", self.variables.get("TMPDIR", "/tmp"))
-        ]
-        is_scratch = within(path, temporary) and ".." not in operand and not path.is_relative_to(self.home)
         if not operand:
             return
+        path = self._locate(operand)
+        temporary = ("/tmp", "/var/tmp", self.variables.get("TMPDIR", "/tmp"))
+        is_temporary = within(path, (Path(folder).resolve() for folder in temporary))
+        is_scratch = is_temporary and ".." not in operand and not path.is_relative_to(self.home)
         if operand.startswith(UNKNOWN) or (UNKNOWN in self.variables["PWD"] and not os.path.isabs(operand)):
             yield Verdict("ask", "it deletes a path that is only known when it runs")
         elif self._is_vital(path) or not (path.is_relative_to(self.project) or is_scratch):
@@ -1755,6 +1801,7 @@ def git_stakes(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verd
     forced = has_flag(arguments, "f", "--force", "--force-with-lease", "--discard-changes")
     names_files = "--" in arguments or any("*" in word or exists(word) for word in arguments)
     unstages_only = has_flag(arguments, "S", "--staged") and not has_flag(arguments, "W", "--worktree")
+    deletes_by_force = has_flag(arguments, "D") or (forced and has_flag(arguments, "d", "--delete"))
     if (
         (action == "reset" and has_flag(arguments, "", "--hard"))
         or (action == "checkout" and (forced or (names_files and not has_flag(arguments, "bB"))))
@@ -1770,16 +1817,15 @@ def git_stakes(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verd
             yield Verdict("ask", "it overwrites or deletes history on the remote")
     elif action == "stash" and arguments[:1] in (["drop"], ["clear"]):
         yield Verdict("ask", "it deletes stashed work")
-    elif action == "branch" and (
-        has_flag(arguments, "D") or (forced and has_flag(arguments, "d", "--delete"))
-    ):
+    elif action == "branch" and deletes_by_force:
         yield Verdict("ask", "it deletes a branch that may hold unmerged work")
     elif action in ("filter-branch", "filter-repo") or words[:2] == ["reflog", "expire"]:
         yield Verdict("ask", "it rewrites the repository's history")
 
 
 def system_stakes(name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
-    power, finders = {"shutdown", "reboot", "halt", "poweroff"}, {"pgrep", "pidof", "ps", "lsof"}
+    power = {"shutdown", "reboot", "halt", "poweroff"}
+    finders = {"pgrep", "pidof", "ps", "lsof"}
     if (
         name in power
         or (name == "systemctl" and power & set(arguments))
@@ -1837,6 +1883,7 @@ class Landlock:
     """Linux's sandbox for unprivileged programs. The numbers are those of <linux/landlock.h>."""
 
     CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+    GET_VERSION, PATH_BENEATH, SET_NO_NEW_PRIVS = 1, 1, 38  # The last is from <linux/prctl.h>.
     WRITE_FILE, READ_FILE, REFER, TRUNCATE, RESOLVE_UNIX = 1 << 1, 1 << 2, 1 << 13, 1 << 14, 1 << 16
     MAKE_DEVICES = 1 << 6 | 1 << 11
     MAKE_AND_REMOVE = 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 9 | 1 << 10 | 1 << 12
@@ -1846,8 +1893,9 @@ class Landlock:
     def __init__(self) -> None:
         import ctypes
 
-        self._ctypes, self._libc = ctypes, ctypes.CDLL(None, use_errno=True)
-        self.version = self._call("syscall", self.CREATE_RULESET, 0, 0, 1)
+        self._ctypes = ctypes
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self.version = self._call("syscall", self.CREATE_RULESET, 0, 0, self.GET_VERSION)
         self._lock = threading.Lock()
         self._last: tuple[Policy, dict[str, int], IO[bytes]] | None = None
 
@@ -1861,22 +1909,15 @@ class Landlock:
         return rights if self.version >= version else 0
 
     def describe(self, network: bool) -> str:
-        limits = {
-            "files": 1,
-            "TCP": 0 if network else 4,
-            "UDP": 0 if network else 10,
-            "signals": 6,
-            "sockets": 9,
-        }
-        return f"Landlock ({', '.join(name for name, since in limits.items() if 0 < since <= self.version)})"
+        first_versions = {"files": 1, "TCP": 4, "UDP": 10, "signals": 6, "sockets": 9}
+        if network:
+            del first_versions["TCP"], first_versions["UDP"]
+        limited = [name for name, version in first_versions.items() if self.version >= version]
+        return f"Landlock ({', '.join(limited)})"
 
     def _build(self, policy: Policy) -> IO[bytes]:
-        write = (
-            self.WRITE_FILE
-            | self.MAKE_AND_REMOVE
-            | self._since(2, self.REFER)
-            | self._since(3, self.TRUNCATE)
-        )
+        write = self.WRITE_FILE | self.MAKE_AND_REMOVE
+        write |= self._since(2, self.REFER) | self._since(3, self.TRUNCATE)
         connect = self._since(9, self.RESOLVE_UNIX)
         handled = struct.pack(
             "QQQ",
@@ -1896,25 +1937,28 @@ class Landlock:
                 stack.callback(os.close, descriptor)
                 if not path.is_dir():
                     rights &= self.READ_FILE | self.WRITE_FILE | self.TRUNCATE
-                self._call(
-                    "syscall", self.ADD_RULE, ruleset.fileno(), 1, struct.pack("=Qi", rights, descriptor), 0
-                )
+                rule = struct.pack("=Qi", rights, descriptor)
+                self._call("syscall", self.ADD_RULE, ruleset.fileno(), self.PATH_BENEATH, rule, 0)
         return ruleset
 
     def _ruleset(self, policy: Policy) -> IO[bytes]:
         """Reuse the last ruleset, unless a folder that is granted piece by piece has other pieces now."""
-        if self._last is None or self._last[0] != policy or change_times(self._last[1]) != self._last[1]:
-            holes = {*policy.hidden, *(hole for _, holes in policy.writable for hole in holes)}
-            times = change_times({str(parent) for hole in holes for parent in hole.parents})
-            if self._last:
-                self._last[2].close()
-            self._last = policy, times, self._build(policy)
-        return self._last[2]
+        if self._last:
+            last_policy, times, ruleset = self._last
+            if last_policy == policy and change_times(times) == times:
+                return ruleset
+            self._last = None
+            ruleset.close()
+        holes = {*policy.hidden, *(hole for _, holes in policy.writable for hole in holes)}
+        times = change_times({str(parent) for hole in holes for parent in hole.parents})
+        ruleset = self._build(policy)
+        self._last = policy, times, ruleset
+        return ruleset
 
     def _confined(self, policy: Policy, work: Callable[[], T]) -> T:
         # Landlock binds one thread and what it starts, so a short-lived thread does the starting.
         def restrict_and_work() -> T:
-            self._call("prctl", 38, 1, 0, 0, 0)  # PR_SET_NO_NEW_PRIVS
+            self._call("prctl", self.SET_NO_NEW_PRIVS, 1, 0, 0, 0)
             self._call("syscall", self.RESTRICT_SELF, ruleset.fileno(), 0)
             return work()
 
@@ -1949,16 +1993,11 @@ class Seatbelt:
         def under(path: Path) -> str:
             return f"(subpath {json.dumps(str(path), ensure_ascii=False)})"
 
-        rules = [
-            "(version 1)",
-            "(allow default)",
-            "(deny file-write*)",
-            "(deny appleevent-send lsopen job-creation)",
-        ]
+        rules = ["(version 1)", "(allow default)"]
+        rules += ["(deny file-write*)", "(deny appleevent-send lsopen job-creation)"]
         for folder, holes in policy.writable:
-            exceptions = "".join(
-                f" (require-not {under(hole)})" for hole in holes if hole.is_relative_to(folder)
-            )
+            inside = [hole for hole in holes if hole.is_relative_to(folder)]
+            exceptions = "".join(f" (require-not {under(hole)})" for hole in inside)
             rules.append(f"(allow file-write* (require-all {under(folder)}{exceptions}))")
         rules.append('(allow file-write* (regex #"^/dev/(ttys|fd/)[0-9]+$"))')
         rules += [f"(deny file-read* {under(path)})" for path in policy.hidden]
@@ -1989,8 +2028,8 @@ def find_sandbox() -> Sandbox | None:
 
 def clean_output(data: bytes) -> str:
     """Text as a terminal would leave it: no colour codes, and only the last state of a progress bar."""
-    text = data.decode("utf-8", "replace")
-    text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B", "", text)
+    escape_sequences = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B"
+    text = re.sub(escape_sequences, "", data.decode("utf-8", "replace"))
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", text)
@@ -2002,7 +2041,9 @@ class Output:
     FILE_LIMIT = 16 << 20
 
     def __init__(self, limit: int, path: Path) -> None:
-        self.limit, self.path, self.size = limit, path, 0
+        self.limit = limit
+        self.path = path
+        self.size = 0
         self.head, self.tail = bytearray(), bytearray()
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
@@ -2109,6 +2150,10 @@ class Shell:
     def scratch(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="nanocode-")).resolve()
 
+    @property
+    def has_scratch(self) -> bool:
+        return "scratch" in vars(self)  # Asking for `scratch` itself would make the folder.
+
     @functools.cached_property
     def environment(self) -> dict[str, str]:
         """The user's environment without keys, set so that nothing waits for a person."""
@@ -2134,8 +2179,12 @@ class Shell:
     def policy(self, read_only: bool, network: bool) -> Policy:
         if (read_only, network) not in self._policies:
             temporary, others = self._shared_folders
-            holes = (*self.hidden, *([self.project] if read_only else []))
-            granted = [self.scratch, *others, *([] if read_only else [self.project, *self.also_writable])]
+            holes = tuple(self.hidden)
+            granted = [self.scratch, *others]
+            if read_only:
+                holes += (self.project,)
+            else:
+                granted += [self.project, *self.also_writable]
             writable = [(folder, (*holes, Path.home().resolve())) for folder in temporary]
             writable += [(folder, holes) for folder in granted]
             sockets = (self.scratch, self.project)
@@ -2162,6 +2211,7 @@ class Shell:
             return process
 
     def _tell_watcher(self) -> None:
+        """Forget the jobs that have ended, and send the watcher the process groups of the rest."""
         self._jobs = {
             job: mark for job, mark in self._jobs.items() if job.poll() is None or signal_group(job.pid, 0)
         }
@@ -2180,9 +2230,9 @@ class Shell:
 
     def only_kills_own_jobs(self, command: str) -> bool:
         """Each command has a sandbox of its own, from which an earlier one's job cannot be signalled."""
-        if sys.platform != "win32" and (
-            match := re.fullmatch(r"kill( -\w+)?( --)?(( -?\d+)+)", command.strip().replace(" -s ", " -"))
-        ):
+        kill = r"kill( -\w+)?( --)?(( -?\d+)+)"  # A signal, and then process or group ids.
+        match = re.fullmatch(kill, command.strip().replace(" -s ", " -"))
+        if match and sys.platform != "win32":
             with suppress(OSError, OverflowError):
                 groups = {-pid if pid < 0 else os.getpgid(pid) for pid in map(int, match[3].split())}
                 is_signal = not match[1] or bool(re.fullmatch(r" -(\d\d?|[A-Z]+\d?)", match[1]))
@@ -2204,18 +2254,21 @@ class Shell:
         process = self.start(["bash", "-c", command], access, read_only, bufsize=0, **streams)
         output = Output(limit, self.scratch / f"output-{new_id()}.txt")
         assert process.stdout
-        pump, exit_ = Task(functools.partial(output.pump, process.stdout)), Task(process.wait)
-        deadline, shown, remarks = time.monotonic() + timeout, 0, []
+        pump = Task(functools.partial(output.pump, process.stdout))
+        exited = Task(process.wait).finished
+        deadline = time.monotonic() + timeout
+        shown = 0
+        remarks = []
         try:
-            with cancel.waking(exit_.finished.set):
-                while not exit_.finished.wait(0.1) and time.monotonic() < deadline:
-                    if shown != (shown := output.size):
+            with cancel.waking(exited.set):
+                while not exited.wait(0.1) and time.monotonic() < deadline:
+                    if output.size != shown:
+                        shown = output.size
                         show({"type": "tool_output", "text": output.latest()})
             cancel.check()
             if process.returncode is None:
-                remarks = [
-                    f"[Killed at the {timeout:g} s timeout. Raise `timeout`, or run it in the background.]"
-                ]
+                advice = "Raise `timeout`, or run it in the background."
+                remarks = [f"[Killed at the {timeout:g} s timeout. {advice}]"]
         except Cancelled:
             remarks = ["[Stopped by the user.]"]
         finally:
@@ -2247,7 +2300,7 @@ class Shell:
                 job.kill()
                 job.wait()
             self._watcher = None
-        if "scratch" in vars(self):
+        if self.has_scratch:
             shutil.rmtree(self.scratch, ignore_errors=True)
 
 
@@ -2262,7 +2315,8 @@ def glob_to_regex(glob: str) -> str:
     """A pattern as .gitignore reads it: `*` stops at a slash and `**` does not."""
     wildcards = {"**/": "(?:.*/)?", "**": ".+", "*": "[^/]*", "?": "[^/]"}
     regex = ""
-    for token in re.findall(r"(?<![^/])\*\*(?:/|$)|\[[!^]?[^\]\\\[]+\]|\\.|.", glob):
+    tokens = r"(?<![^/])\*\*(?:/|$)|\[[!^]?[^\]\\\[]+\]|\\.|."  # **, [class], \escape or one character
+    for token in re.findall(tokens, glob):
         if len(token) > 2 and token.startswith("["):
             regex += "(?!/)" + fnmatch.translate(token.replace("[^", "[!"))[:-2]  # Without its end anchor.
         else:
@@ -2271,7 +2325,11 @@ def glob_to_regex(glob: str) -> str:
 
 
 class IgnoreFile:
-    """One .gitignore. All its rules are tried in two matches: one on the name and one on the path."""
+    """One .gitignore. All its rules are tried in two matches: one on the name and one on the path.
+
+    Each rule is a group named by its line, and matches "d" (folder) or "f" (file) and then the name.
+    The last rule that fits wins, so the groups stand in reverse order.
+    """
 
     def __init__(self, folder: Path, path: Path) -> None:
         self.prefix_length = len(str(folder).rstrip(os.sep)) + 1
@@ -2287,6 +2345,7 @@ class IgnoreFile:
         self.by_name, self.by_path = (re.compile("|".join(rules[::-1])) for rules in (by_name, by_path))
 
     def verdict(self, entry: os.DirEntry[str], is_folder: bool) -> bool | None:
+        """Whether the entry is ignored, or None if no rule speaks of it."""
         kind = "d" if is_folder else "f"
         path = entry.path[self.prefix_length :].replace(os.sep, "/")
         matches = (self.by_name.fullmatch(kind + entry.name), self.by_path.fullmatch(kind + path))
@@ -2312,10 +2371,8 @@ def walk(
     """All under `start`, each with whether it is ignored. Ignored folders and links are not entered."""
     private = {str(path) for path in (*hidden, project / ".nanocode/sessions")}
     top = folders_from_root(project)[0]
-    above = [
-        rules for folder in start.parents if folder.is_relative_to(top) for rules in ignore_files_in(folder)
-    ]
-    pending = [(str(start), above)]
+    above = [folder for folder in start.parents if folder.is_relative_to(top)]
+    pending = [(str(start), [rules for folder in above for rules in ignore_files_in(folder)])]
     while pending:
         folder, rule_files = pending.pop()
         try:
@@ -2326,7 +2383,8 @@ def walk(
         if ".gitignore" in entries or ".git" in entries:
             rule_files = ignore_files_in(Path(folder)) + rule_files
         for name, entry in entries.items():
-            is_folder, ignored = entry.is_dir(follow_symlinks=False), name in ALWAYS_IGNORED
+            is_folder = entry.is_dir(follow_symlinks=False)
+            ignored = name in ALWAYS_IGNORED
             if rule_files and not ignored and (is_folder or judge_files):
                 verdicts = (rules.verdict(entry, is_folder) for rules in rule_files)
                 ignored = next((verdict for verdict in verdicts if verdict is not None), False)
@@ -2335,17 +2393,22 @@ def walk(
                 pending.append((entry.path, rule_files))
 
 
+def listed_name(entry: Path | os.DirEntry[str]) -> str:
+    return f"{entry.name}/" if os.path.isdir(entry) else entry.name
+
+
 def list_folder(project: Path, folder: Path, hidden: Iterable[Path] = ()) -> list[str]:
     """A folder's own entries that are not ignored; folders end in a slash."""
-    entries = itertools.takewhile(
-        lambda item: Path(item[0].path).parent == folder, walk(project, folder, hidden)
-    )
-    return sorted(entry.name + "/" * os.path.isdir(entry) for entry, ignored in entries if not ignored)
+    everything = walk(project, folder, hidden)
+    own = itertools.takewhile(lambda item: Path(item[0].path).parent == folder, everything)
+    return sorted(listed_name(entry) for entry, ignored in own if not ignored)
 
 
 def replace_file(path: Path, data: bytes, mode: int | None = None) -> None:
     """Write a file so that a failure leaves the old one, and its owner, mode and links stay."""
     old = path.stat() if path.exists() else None
+    if old and mode is None:
+        mode = old.st_mode
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".nanocode-{new_id()}.tmp")
     try:
@@ -2353,8 +2416,8 @@ def replace_file(path: Path, data: bytes, mode: int | None = None) -> None:
             if old and sys.platform != "win32":
                 with suppress(PermissionError):
                     os.chown(temporary, old.st_uid, old.st_gid)
-            if old or mode is not None:
-                temporary.chmod(stat.S_IMODE(old.st_mode if old and mode is None else mode or 0))
+            if mode is not None:
+                temporary.chmod(stat.S_IMODE(mode))
             file.write(data)
         if old and old.st_nlink > 1:
             overwrite_in_place(path, data)
@@ -2405,6 +2468,7 @@ IMAGE_TYPES = {
     "webp": rb"(?s)RIFF....WEBP",
 }
 BOM = "\ufeff"
+ALL_LINES = float("inf")  # In `Context.seen`: the file was shown to its end.
 
 
 @dataclass
@@ -2427,7 +2491,7 @@ class Context:
 
     def path(self, name: str, writing: bool = False) -> Path:
         """Resolve a path from the model, or refuse it."""
-        scratch = [self.shell.scratch] if "scratch" in vars(self.shell) else []
+        scratch = [self.shell.scratch] if self.shell.has_scratch else []
         path = check_path(self.project, name, writing, [*self.shell.readable, *scratch], self.shell.hidden)
         self.secrets.learn_files([path])
         return path
@@ -2461,18 +2525,17 @@ def version_of(path: Path) -> str:
         return digest(file.read(TEXT_LIMIT + 1))
 
 
+def similar_paths(ctx: Context, path: Path, name: str) -> list[str]:
+    entries = itertools.islice(walk(ctx.project, ctx.project, ctx.shell.hidden), 5000)
+    names = [Path(entry.path).relative_to(ctx.project).as_posix() for entry, _ in entries]
+    namesakes = [one for one in names if Path(one).name == path.name]
+    return namesakes[:3] or difflib.get_close_matches(name, names)
+
+
 def require_file(ctx: Context, path: Path, name: str, advice: str = "") -> None:
     if not path.exists():
-        files = [entry.path for entry, ignored in itertools.islice(walk(ctx.project, ctx.project, ()), 5000)]
-        names = [Path(os.path.relpath(file, ctx.project)).as_posix() for file in files]
-        similar = [one for one in names if Path(one).name == path.name] or difflib.get_close_matches(
-            name, names
-        )
-        hint = (
-            f"Did you mean {' or '.join(similar[:3])}?"
-            if similar
-            else "Read its folder to see what is there."
-        )
+        similar = " or ".join(similar_paths(ctx, path, name))
+        hint = f"Did you mean {similar}?" if similar else "Read its folder to see what is there."
         raise ToolError(f"{name} does not exist. {hint}{advice}")
     if not path.is_file():
         raise ToolError(f"{name} is not a regular file. Name a file instead.")
@@ -2482,8 +2545,7 @@ def read(ctx: Context, path: str, offset: int = 1, limit: int = 2000) -> str | R
     """Read a text file (`limit` lines from line `offset`), list a folder, or view an image."""
     target = ctx.path(path)
     if target.is_dir():
-        names = sorted(child.name + "/" * child.is_dir() for child in target.iterdir())
-        return "\n".join(names) or "[empty folder]"
+        return "\n".join(sorted(map(listed_name, target.iterdir()))) or "[empty folder]"
     require_file(ctx, target, path)
     with target.open("rb") as file:
         start = file.read(8192)
@@ -2499,13 +2561,18 @@ def read(ctx: Context, path: str, offset: int = 1, limit: int = 2000) -> str | R
 
 
 def read_lines(ctx: Context, path: Path, first: int, count: int) -> str:
-    version, size, room, remark = version_of(path), path.stat().st_size, ctx.limit - 200, ""
+    version = version_of(path)
+    size = path.stat().st_size
+    room = ctx.limit - 200  # The rest is for the remark.
+    remark = ""
     lines: list[str] = []
     with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
         number, at_line_start = 0, True
         while piece := file.readline(ctx.limit):  # In pieces, as one line may be larger than memory.
             ctx.cancel.check()
-            number, at_line_start = number + at_line_start, piece.endswith("\n")
+            if at_line_start:
+                number += 1
+            at_line_start = piece.endswith("\n")
             if number < first:
                 continue
             if len(piece) > room and not lines:
@@ -2518,11 +2585,18 @@ def read_lines(ctx: Context, path: Path, first: int, count: int) -> str:
             room -= len(piece)
     if number and not lines:
         raise ToolError(f"The file has only {number} lines. Use a smaller offset.")
-    known_version, known_lines = ctx.seen.get(path, ("", 0))
-    known_lines = known_lines if known_version == version else 0
-    reached = number - 1 if remark else float("inf")
-    ctx.seen[path] = version, max(known_lines, reached) if first <= known_lines + 1 else known_lines
-    return "".join(lines).replace("\r\n", "\n") + remark or "[empty file]"
+    record_reading(ctx, path, version, first, last=number - 1 if remark else ALL_LINES)
+    return ("".join(lines).replace("\r\n", "\n") + remark) or "[empty file]"
+
+
+def record_reading(ctx: Context, path: Path, version: str, first: int, last: float) -> None:
+    """Keep count of the lines of this version that were shown from the top, without a gap."""
+    seen_version, lines_seen = ctx.seen.get(path, ("", 0))
+    if seen_version != version:
+        lines_seen = 0
+    if first <= lines_seen + 1:
+        lines_seen = max(lines_seen, last)
+    ctx.seen[path] = version, lines_seen
 
 
 class Change(NamedTuple):
@@ -2547,7 +2621,9 @@ def load_for_change(path: Path, name: str) -> bytes:
 def protect_undecodable(name: str, old: bytes, new: bytes) -> None:
     """Bytes that are not UTF-8 are shown as U+FFFD, which must not be saved in their place."""
     mark = "\ufffd"
-    if old.count(mark.encode()) < min(new.count(mark.encode()), old.decode("utf-8", "replace").count(mark)):
+    genuine = old.count(mark.encode())
+    shown = old.decode("utf-8", "replace").count(mark)
+    if shown > genuine and new.count(mark.encode()) > genuine:
         raise ToolError(f"{name} has bytes that are not UTF-8, which this would destroy. Edit around them.")
 
 
@@ -2557,9 +2633,9 @@ def plan_write(ctx: Context, path: str, content: str) -> Change:
         return Change(target, None, content.encode(), f"Created {path}.")
     old = load_for_change(target, path)
     version, lines_seen = ctx.seen.get(target, ("", 0))
-    if old and (version != digest(old) or lines_seen != float("inf")):
-        why = "read only part of it" if version == digest(old) else "not read it"
-        why = "not read it since it changed" if version and version != digest(old) else why
+    if old and (version, lines_seen) != (digest(old), ALL_LINES):
+        reasons = {"": "not read it", digest(old): "read only part of it"}
+        why = reasons.get(version, "not read it since it changed")
         raise ToolError(f"{path} exists and you have {why}. Read it first, or use edit.")
     protect_undecodable(path, old, content.encode())
     if old.count(b"\r\n") * 2 > old.count(b"\n"):
@@ -2577,9 +2653,9 @@ def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all
         raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
     # surrogateescape carries bytes that are not UTF-8 through unchanged.
     text = old.decode("utf-8", "surrogateescape")
-    body = text.removeprefix(BOM)
-    edited, places = replace_text(body, old_text, new_text, replace_all, ctx.secrets.mask)
-    new = (text[: len(text) - len(body)] + edited).encode("utf-8", "surrogateescape")
+    bom = BOM if text.startswith(BOM) else ""
+    edited, places = replace_text(text.removeprefix(bom), old_text, new_text, replace_all, ctx.secrets.mask)
+    new = (bom + edited).encode("utf-8", "surrogateescape")
     protect_undecodable(path, old, new)
     where = f"line {places[0]}" if len(places) == 1 else f"{len(places)} places"
     return Change(target, old, new, f"Edited {path} at {where}.")
@@ -2591,29 +2667,24 @@ def replace_text(
     """The edited text, and the line number of each change. A refusal quotes only masked text."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old:
-        raise ToolError(
-            "old_text is empty. To add text, give a line beside it and repeat that line in new_text."
-        )
+        advice = "To add text, give a line beside it and repeat that line in new_text."
+        raise ToolError(f"old_text is empty. {advice}")
     if old == new:
         raise ToolError("old_text and new_text are the same. Put the changed text in new_text.")
-    pattern = r"(?:\r\n|(?<!\r)\n)".join(re.escape(line) for line in old.split("\n"))
+    line_end = r"(?:\r\n|(?<!\r)\n)"
+    pattern = line_end.join(re.escape(line) for line in old.split("\n"))
     # Overlapping matches are ambiguous too, and only a lookahead finds those.
     matches = re.finditer(f"({pattern})" if everywhere else f"(?=({pattern}))", text)
     edits = [(*match.span(1), new) for match in matches] or loose_edits(text, old, new)
     if not edits:
-        raise ToolError(
-            f"old_text is not in the file. Copy it exactly from here:\n{nearest_lines(mask(text), old)}"
-        )
-    starts = [0, *(start for start, _, _ in edits)]
-    places = [
-        *itertools.accumulate((text.count("\n", *span) for span in itertools.pairwise(starts)), initial=1)
-    ][1:]
+        nearest = nearest_lines(mask(text), old)
+        raise ToolError(f"old_text is not in the file. Copy it exactly from here:\n{nearest}")
+    places = list(line_numbers(text, [start for start, _, _ in edits]))
     if len(edits) > 1 and not everywhere:
         lines = mask(text).split("\n")
         listing = "\n".join(f"line {number}: {one_line(lines[number - 1], 120)}" for number in places[:10])
-        raise ToolError(
-            f"old_text is there {len(edits)} times. Add lines around it, or set replace_all.\n{listing}"
-        )
+        advice = "Add lines around it, or set replace_all."
+        raise ToolError(f"old_text is there {len(edits)} times. {advice}\n{listing}")
     pieces, done = [], 0
     for start, end, replacement in edits:
         if start >= done:
@@ -2622,11 +2693,20 @@ def replace_text(
     return "".join(pieces) + text[done:], places
 
 
+def line_numbers(text: str, offsets: list[int]) -> Iterator[int]:
+    number = 1
+    for previous, offset in itertools.pairwise([0, *offsets]):
+        number += text.count("\n", previous, offset)
+        yield number
+
+
 def with_line_ends(new: str, text: str, start: int, end: int) -> str:
     """Give new lines the endings of those they replace, or else of the line they are in."""
     if "\n" not in new:
         return new
-    newline = found if (found := text.find("\n", start)) >= 0 else text.rfind("\n")
+    newline = text.find("\n", start)
+    if newline < 0:  # The last line has no ending, so go by the one before.
+        newline = text.rfind("\n")
     endings = re.findall(r"\r?\n", text[start:end]) or ["\r\n" if text.endswith("\r", 0, newline) else "\n"]
     supply = itertools.chain(endings, itertools.repeat(endings[-1]))
     return re.sub("\n", lambda _: next(supply), new)
@@ -2636,19 +2716,24 @@ def loose_edits(text: str, old: str, new: str) -> list[tuple[int, int, str]]:
     """Whole lines that match but for their indentation, trailing spaces and undecodable bytes."""
     if not old.strip():
         return []
-    lead, trail = len(old) - len(old.lstrip("\n")), len(old) - len(old.rstrip("\n"))
+    # The blank lines around old are not matched, so as many are taken from around new.
+    lead = len(old) - len(old.lstrip("\n"))
+    trail = len(old) - len(old.rstrip("\n"))
+    new_lines = re.sub(rf"\A\n{{0,{lead}}}|\n{{0,{trail}}}\Z", "", new).split("\n")
     wanted = old.strip("\n").split("\n")
     lines = text.split("\n")
-    keys, wanted_keys = [loose_key(line) for line in lines], [loose_key(line) for line in wanted]
+    keys = [loose_key(line) for line in lines]
+    wanted_keys = [loose_key(line) for line in wanted]
     starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
     edits = []
-    for at in (at for at, key in enumerate(keys) if key == wanted_keys[0]):
-        if keys[at : at + len(wanted)] == wanted_keys:
-            found = [line.removesuffix("\r") for line in lines[at : at + len(wanted)]]
-            trimmed = re.sub(rf"\A\n{{0,{lead}}}|\n{{0,{trail}}}\Z", "", new)
-            end = starts[at + len(wanted) - 1] + len(found[-1])
-            end = min(starts[at + len(wanted)], len(text)) if trail and not new else end
-            edits.append((starts[at], end, "\n".join(reindent(trimmed.split("\n"), wanted, found))))
+    for at, key in enumerate(keys):
+        after = at + len(wanted)
+        if key == wanted_keys[0] and keys[at:after] == wanted_keys:
+            found = [line.removesuffix("\r") for line in lines[at:after]]
+            end = starts[after - 1] + len(found[-1])
+            if trail and not new:  # Deleted lines take their last line ending with them.
+                end = min(starts[after], len(text))
+            edits.append((starts[at], end, "\n".join(reindent(new_lines, wanted, found))))
     return edits
 
 
@@ -2662,31 +2747,39 @@ def indent_of(line: str) -> str:
 
 def reindent(new: list[str], wanted: list[str], found: list[str]) -> Iterator[str]:
     """Indent new lines as the file indents the lines they replace. Lines that stay keep their bytes."""
-    pairs = [
-        (indent_of(said), indent_of(real)) for said, real in zip(wanted, found, strict=True) if said.strip()
-    ]
-    indents = dict(pairs)
+    matched = zip(wanted, found, strict=True)
+    pairs = [(indent_of(said), indent_of(real)) for said, real in matched if said.strip()]
+    indents = dict(pairs)  # From an indent as the model said it to the file's real one.
     if len(indents) != len(set(pairs)):
-        raise ToolError(
-            "old_text is indented unlike the file. Copy it exactly from here:\n" + "\n".join(found)
-        )
+        quoted = "\n".join(found)
+        raise ToolError(f"old_text is indented unlike the file. Copy it exactly from here:\n{quoted}")
+    # Where the model said spaces for the file's tabs, their numbers show how wide it takes a tab to be.
     tabbed = [(len(said), len(real)) for said, real in pairs if "\t" in real and "\t" not in said]
     tab = " " * next((said // real for said, real in tabbed if said >= real and not said % real), 4)
-    kept = {}
-    for block in difflib.SequenceMatcher(None, wanted, new, autojunk=False).get_matching_blocks():
-        kept.update({block.b + step: found[block.a + step] for step in range(block.size)})
-    for position, line in enumerate(new):
+
+    def shifted(line: str) -> str:
         depth = len(indent_of(line))
         said = min(indents, key=lambda indent: (len(indent) > depth, abs(len(indent) - depth)))
         real, extra = indents[said], indent_of(line)[len(said) :]
         if depth < len(said):  # Shallower than any matched line: step out as far as the model did.
-            real = real[: max(len(real) - (len(said) - depth) // (len(tab) if tabbed else 1), 0)]
-        extra = extra.replace(tab, "\t") if tabbed else extra.replace("\t", tab) if real[:1] == " " else extra
-        yield kept[position] if position in kept else real + extra + line.lstrip() if line.strip() else ""
+            steps = (len(said) - depth) // (len(tab) if tabbed else 1)
+            real = real[: max(len(real) - steps, 0)]
+        if tabbed:
+            extra = extra.replace(tab, "\t")
+        elif real.startswith(" "):
+            extra = extra.replace("\t", tab)
+        return real + extra + line.lstrip() if line.strip() else ""
+
+    kept = {}
+    for block in difflib.SequenceMatcher(None, wanted, new, autojunk=False).get_matching_blocks():
+        kept.update({block.b + step: found[block.a + step] for step in range(block.size)})
+    return (kept[position] if position in kept else shifted(line) for position, line in enumerate(new))
 
 
 def nearest_lines(text: str, old: str) -> str:
-    lines, wanted = text.replace("\r\n", "\n").split("\n"), old.strip().split("\n")
+    """The part of a text that is most like `old`, found by the longest line of `old`."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    wanted = old.strip().split("\n")
     if len(lines) <= 20:
         return clip("\n".join(lines), 2000)
     anchor = max(range(len(wanted)), key=lambda at: len(wanted[at].strip()))
@@ -2719,7 +2812,7 @@ def syntax_problem(path: Path, data: bytes) -> str:
 def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
     replace_file(change.path, change.new)
     if knows_all:
-        ctx.seen[change.path] = digest(change.new), float("inf")
+        ctx.seen[change.path] = digest(change.new), ALL_LINES
     name = change.path.relative_to(ctx.project).as_posix()
     ctx.emit({"type": "diff", "path": name, "text": unified_diff(name, change.old, change.new)})
     problem = syntax_problem(change.path, change.new)
@@ -2734,7 +2827,8 @@ def write(ctx: Context, path: str, content: str) -> str:
 def edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
     """Change part of a file: new_text replaces old_text, which must be exact, and unique or replace_all."""
     change = plan_edit(ctx, path, old_text, new_text, replace_all)
-    return apply_change(ctx, change, ctx.seen.get(change.path) == (digest(change.old or b""), float("inf")))
+    knows_all = ctx.seen.get(change.path) == (digest(change.old or b""), ALL_LINES)
+    return apply_change(ctx, change, knows_all)
 
 
 DENIAL_WORDS = (
@@ -2750,26 +2844,20 @@ def bash(
     The sandbox has no network and writes only to the project and $TMPDIR; more access asks the user."""
     access = "full" if ctx.shell.only_kills_own_jobs(command) else access
     seconds = timeout if timeout > 0 else 120
-    text, status = ctx.shell.run(
-        command, seconds, access, ctx.read_only, ctx.limit - 500, ctx.cancel, ctx.emit
-    )
+    room = ctx.limit - 500  # The rest is for the remarks.
+    text, status = ctx.shell.run(command, seconds, access, ctx.read_only, room, ctx.cancel, ctx.emit)
     if ".env" in command or any(map(is_secret_variable, re.findall(r"\b([A-Z\d_]+) ?=", text))):
         # It may have shown a .env file that is new, or deeper in the project.
-        entries = itertools.islice(
-            walk(ctx.project, ctx.project, ctx.shell.hidden, judge_files=False), 50_000
-        )
-        ctx.secrets.learn_files(Path(entry.path) for entry, _ in entries if ".env" in entry.name)
+        entries = walk(ctx.project, ctx.project, ctx.shell.hidden, judge_files=False)
+        paths = (Path(entry.path) for entry, _ in itertools.islice(entries, 50_000) if ".env" in entry.name)
+        ctx.secrets.learn_files(paths)
     lines = [text, f"[exit status {status}]" if status else ""]
-    # A pipe often hides the status, so a denial near the end counts too.
-    if (
-        ctx.shell.sandbox
-        and access != "full"
-        and re.search(DENIAL_WORDS, text if status else text[-200:], re.I)
-    ):
+    suspect = text if status else text[-200:]  # A pipe often hides the status, so the end always counts.
+    if ctx.shell.sandbox and access != "full" and re.search(DENIAL_WORDS, suspect, re.I):
         wider = 'access="full"' if access == "network" else 'access="network" or "full"'
-        advice = (
-            "The project is read-only in plan mode." if ctx.read_only else f"If so, call again with {wider}."
-        )
+        advice = f"If so, call again with {wider}."
+        if ctx.read_only:
+            advice = "The project is read-only in plan mode."
         lines.append(f"[The sandbox may have denied something. {advice}]")
     return "\n".join(filter(None, lines))
 
@@ -2807,6 +2895,8 @@ for name in names:
 """
 SEARCH_SECONDS = 10.0
 SEARCH_FILE_LIMIT = 200 << 20
+# The parts of a pattern that mean something else to ripgrep: anchors, loose counts, set operators and flags.
+NOT_FOR_RIPGREP = r"\\[<>AZ]|\{\d*,? |\{,|\[[^\]]*(\[|&&|--|~~)|\(\?[a-z]*[ax]"
 
 
 def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
@@ -2816,9 +2906,8 @@ def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
     try:
         re.compile(pattern)
     except (re.error, OverflowError) as error:
-        raise ToolError(
-            f"The pattern is invalid: {error}. Put a backslash before special characters."
-        ) from None
+        advice = "Put a backslash before special characters."
+        raise ToolError(f"The pattern is invalid: {error}. {advice}") from None
     names = files_to_search(ctx, path, glob)
     ctx.secrets.learn_files(ctx.project / name for name in names if ".env" in name)
     seconds = SEARCH_SECONDS + len(names) / 1000
@@ -2829,48 +2918,39 @@ def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
     request = "\0".join([pattern, str(ctx.limit - 200), *(name for name in candidates if name not in large)])
     argv = [sys.executable, "-I", "-S", "-c", SEARCH_SCRIPT]
     found = run_search(ctx, argv, os.fsencode(request), seconds)[0] if candidates else b""
-    skipped = "".join(
-        f"\n[{name} is over {SEARCH_FILE_LIMIT >> 20} MB; search it with bash.]" for name in large
-    )
-    return (found.decode().rstrip("\n") or f"No matches in {len(names)} files.") + skipped
+    report = found.decode().rstrip("\n") or f"No matches in {len(names)} files."
+    skipped = [f"[{name} is over {SEARCH_FILE_LIMIT >> 20} MB; search it with bash.]" for name in large]
+    return "\n".join([report, *skipped])
 
 
 def files_to_search(ctx: Context, path: str, glob: str) -> list[str]:
     start = ctx.path(path)
     if start.is_dir():
-        entries = walk(ctx.project, start, ctx.shell.hidden)
-        paths = [
-            entry.path for entry, ignored in entries if not ignored and entry.is_file(follow_symlinks=False)
-        ]
+        entries = (entry for entry, ignored in walk(ctx.project, start, ctx.shell.hidden) if not ignored)
+        paths = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
     else:
         require_file(ctx, start, path)
         paths = [str(start)]
     prefix = os.path.join(ctx.project, "")
     names = sorted(one.removeprefix(prefix).replace(os.sep, "/") for one in paths)
+    return filter_by_glob(names, glob) if glob else names
+
+
+def filter_by_glob(names: list[str], glob: str) -> list[str]:
+    """The names whose ending fits a glob, which may hold {a,b}; after a leading "!", the others."""
     braces = re.fullmatch(r"(.*)\{(.*)\}(.*)", glob)
     globs = [braces[1] + choice + braces[3] for choice in braces[2].split(",")] if braces else [glob]
     regex = "|".join(glob_to_regex(one.removeprefix("!").removeprefix("./")) for one in globs)
     fits = re.compile(f"(?:^|/)(?:{regex})$").search
-    return [name for name in names if bool(fits(name)) != glob.startswith("!")] if glob else names
+    return [name for name in names if bool(fits(name)) != glob.startswith("!")]
 
 
 def narrow_with_ripgrep(ctx: Context, pattern: str, names: list[str], seconds: float) -> list[str]:
     """Let ripgrep rule out files with no match. Python still does the matching, so results agree."""
-    # These parts of a pattern mean something else to ripgrep.
-    if len(names) < 50 or re.search(r"\\[<>AZ]|\{\d*,? |\{,|\[[^\]]*(\[|&&|--|~~)|\(\?[a-z]*[ax]", pattern):
+    if len(names) < 50 or re.search(NOT_FOR_RIPGREP, pattern) or not (ripgrep := shutil.which("rg")):
         return names
-    if not (ripgrep := shutil.which("rg")):
-        return names
-    argv = [
-        ripgrep,
-        "--no-config",
-        "--files-with-matches",
-        "--null",
-        "--text",
-        "--encoding=none",
-        "-e",
-        pattern,
-    ]
+    options = ["--no-config", "--files-with-matches", "--null", "--text", "--encoding=none"]
+    argv = [ripgrep, *options, "-e", pattern]
     if not re.fullmatch(r"[\w |]+", pattern, re.A):  # The two agree on line ends and classes only in ASCII.
         argv += ["-e", r"(?-u:[^\t -~])"]
     kept = {"-"}  # To ripgrep, this name means its input.
@@ -2886,21 +2966,21 @@ def narrow_with_ripgrep(ctx: Context, pattern: str, names: list[str], seconds: f
 
 
 def run_search(ctx: Context, argv: list[str], request: bytes, seconds: float) -> tuple[bytes, int]:
-    pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-    process = ctx.start(argv, stdin=pipe, stdout=pipe, stderr=quiet)
+    process = ctx.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     try:
         with ctx.cancel.waking(process.kill):
             found = process.communicate(request, seconds)[0]
     except subprocess.TimeoutExpired:
-        raise ToolError(
-            f"The search took over {seconds:.0f} s. Use a simpler pattern or a narrower path."
-        ) from None
+        advice = "Use a simpler pattern or a narrower path."
+        raise ToolError(f"The search took over {seconds:.0f} s. {advice}") from None
     finally:
         process.kill()
         process.wait()
     ctx.cancel.check()
     return found, process.returncode
 
+
+# ---- From a function to a schema, and from a call to its arguments ----
 
 TOOLS: dict[str, Tool] = {"read": read, "write": write, "edit": edit, "bash": bash, "grep": grep}
 PLANNERS: dict[Tool, Callable[..., Change]] = {write: plan_write, edit: plan_edit}
@@ -2916,12 +2996,12 @@ def schema_of(hint: Any) -> Json:
         return {**schema_of(type(choices[0])), "enum": list(choices)}
     if origin in (typing.Union, types.UnionType):  # `X | None` is an optional X.
         return schema_of(next(choice for choice in choices if choice is not type(None)))
-    if (origin or hint) not in JSON_TYPES:
+    kind = origin or hint
+    if kind not in JSON_TYPES:
         raise TypeError(f"a tool's argument cannot be a {hint}; use str, int, float, bool, list or dict")
-    schema: Json = {"type": JSON_TYPES[origin or hint]}
-    return (
-        {**schema, "items": schema_of(choices[0] if choices else str)} if (origin or hint) is list else schema
-    )
+    if kind is list:
+        return {"type": "array", "items": schema_of(choices[0] if choices else str)}
+    return {"type": JSON_TYPES[kind]}
 
 
 @functools.cache
@@ -2929,9 +3009,8 @@ def describe_tool(name: str, tool: Tool) -> Json:
     """What the model is told of a tool: all from its signature and docstring."""
     parameters = list(inspect.signature(tool).parameters.values())[1:]
     written = {one.name: str if one.annotation is one.empty else one.annotation for one in parameters}
-    hints = typing.get_type_hints(
-        types.SimpleNamespace(__annotations__=written), inspect.unwrap(tool).__globals__
-    )
+    holder = types.SimpleNamespace(__annotations__=written)  # Without ctx, whose type may not be imported.
+    hints = typing.get_type_hints(holder, inspect.unwrap(tool).__globals__)
     return {
         "name": name,
         "description": " ".join((tool.__doc__ or name).split()),
@@ -2945,27 +3024,30 @@ def describe_tool(name: str, tool: Tool) -> Json:
 
 def fit_arguments(description: Json, call: Json) -> Json:
     """A call's arguments as the tool takes them, where their meaning is clear."""
-    shape, properties = f"Call it as {signature_of(description)}.", description["parameters"]["properties"]
+    shape = f"Call it as {signature_of(description)}."
     if "malformed" in call:
         raise ToolError(f"The arguments are not a JSON object: {call['malformed']}. {shape}")
     given = {ALIASES.get(name, name): value for name, value in call["arguments"].items()} | call["arguments"]
     arguments = {}
-    for name, schema in properties.items():
-        is_required = name in description["parameters"]["required"]
-        if given.get(name) is None and is_required:
-            raise ToolError(f"`{name}` is missing. {shape}")
-        if given.get(name) is not None and (is_required or given[name] != ""):
-            arguments[name] = fit_value(given[name], schema["type"])
-            if arguments[name] is None or arguments[name] not in schema.get("enum", [arguments[name]]):
-                raise ToolError(
-                    f"`{name}` must be {schema.get('enum') or 'a JSON ' + schema['type']}. {shape}"
-                )
+    for name, schema in description["parameters"]["properties"].items():
+        value = given.get(name)
+        if name in description["parameters"]["required"]:
+            if value is None:
+                raise ToolError(f"`{name}` is missing. {shape}")
+        elif value in (None, ""):
+            continue
+        value = fit_value(value, schema["type"])
+        if value is None or ("enum" in schema and value not in schema["enum"]):
+            expected = schema.get("enum") or f"a JSON {schema['type']}"
+            raise ToolError(f"`{name}` must be {expected}. {shape}")
+        arguments[name] = value
     return arguments
 
 
 def fit_value(value: Any, kind: str) -> Any:
+    """The value as this JSON type, or None if it cannot be one."""
     if kind == "string":
-        return value if isinstance(value, str) else str(value) if type(value) in (int, float) else None
+        return str(value) if isinstance(value, str) or type(value) in (int, float) else None
     if isinstance(value, str):
         with suppress(ValueError):
             value = json.loads(value.lower() if kind == "boolean" else value)

@@ -30,6 +30,14 @@ def refusal(result):
 # ---- Paths ----
 
 
+def test_a_missing_file_suggests_nothing_from_a_hidden_folder(make_agent, project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project))
+    for folder in (".ssh", "docs"):
+        (project / folder).mkdir()
+        (project / folder / "notes").write_text("text\n")
+    assert refusal(use(make_agent(), "read", path="notes")).endswith("Did you mean docs/notes?")
+
+
 @pytest.mark.parametrize("tool", FILE_CALLS)
 @pytest.mark.parametrize(
     "path", ["../project-2/x", "a/../../project-2/x", "{sibling}/x", "~/x", "file-link", "folder-link/x"]

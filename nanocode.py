@@ -3061,6 +3061,7 @@ def fit_value(value: Any, kind: str) -> Any:
 # ======================================================================================================
 
 LOG_VERSION = 1
+BYTES_PER_TOKEN = 3  # On the low side, so that an estimate of tokens errs on the high side.
 Entry = Json  # One line of a log: v, id, parent, time, type and more. docs/sessions.md has the format.
 
 
@@ -3070,7 +3071,8 @@ def repair(messages: Iterable[Message]) -> list[Message]:
     waiting: list[Json] = []
     for message in [*messages, note("")]:  # The last one only settles the calls that still wait.
         if message["role"] == "tool":
-            repaired += [message] if any(call["id"] == message["call_id"] for call in waiting) else []
+            if any(call["id"] == message["call_id"] for call in waiting):
+                repaired.append(message)
             waiting = [call for call in waiting if call["id"] != message["call_id"]]
             continue
         lost = "Interrupted: this call may or may not have run. Check before you repeat it."
@@ -3095,10 +3097,9 @@ def tool_message(call: Json, result: Result, error: bool = False) -> Message:
 
 
 def is_sound_message(message: Any) -> bool:
-    texts = [
-        message["content"],
-        *([message["call_id"], message["name"]] if message["role"] == "tool" else []),
-    ]
+    texts = [message["content"]]
+    if message["role"] == "tool":
+        texts += [message["call_id"], message["name"]]
     for call in message.get("calls", ()):
         texts += [call["id"], call["name"], *call["arguments"].keys()]
     if usage := message.get("usage"):
@@ -3109,21 +3110,17 @@ def is_sound_message(message: Any) -> bool:
 
 def parse_entry(line: bytes) -> Entry | None:
     """A log line as an entry, or None if it is damaged."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         entry: Entry = json.loads(line)
         if entry["v"] > LOG_VERSION:
             raise UserError("This session was written by a newer nanocode. Upgrade to open it.")
-        texts = [
-            entry["id"],
-            entry["type"],
-            entry["parent"] or "",
-            entry.get("prompt", ""),
-            entry.get("system", ""),
-            *(tool["name"] for tool in entry.get("tools", ())),
-        ]
         entry["time"] = float(entry["time"])
-        messages = [entry["message"]] if entry["type"] == "message" else []
-        messages = entry["messages"] if entry["type"] == "context" else messages
+        texts = [entry["id"], entry["type"], entry["parent"] or ""]
+        texts += [entry.get("prompt", ""), entry.get("system", "")]
+        texts += [tool["name"] for tool in entry.get("tools", ())]
+        messages = entry["messages"] if entry["type"] == "context" else []
+        if entry["type"] == "message":
+            messages.append(entry["message"])
         if all(type(text) is str for text in texts) and all(map(is_sound_message, messages)):
             return entry
     return None
@@ -3157,6 +3154,9 @@ class Tree:
     def turns_to(self, tip: str | None) -> list[Entry]:
         return [entry for entry in self.branch(tip) if entry["type"] == "turn"]
 
+    def checkpoints_to(self, tip: str | None) -> list[str]:
+        return [str(turn.get("checkpoint")) for turn in self.turns_to(tip)]
+
     def end_of(self, turn: Entry) -> str:
         """The last entry that belongs to a turn."""
         last = turn
@@ -3167,23 +3167,23 @@ class Tree:
 
     def outline(self) -> list[Json]:
         """Every turn, depth first. `depth` grows by one at each branch that leaves an older one."""
-        owner: dict[str | None, str | None] = {None: None}
+        turn_of: dict[str | None, str | None] = {None: None}
         children: dict[str | None, list[Json]] = {}
         current = {turn["id"] for turn in self.turns_to(self.head)}
         numbers = {turn["id"]: number for number, turn in enumerate(self.turns, 1)}
         for key, entry in self.entries.items():
-            owner[key] = key if key in numbers else owner[entry["parent"] or None]
+            turn_above = turn_of[entry["parent"] or None]
+            turn_of[key] = key if key in numbers else turn_above
             if key in numbers:
                 row = {"id": key, "number": numbers[key], "prompt": entry.get("prompt", "")}
-                children.setdefault(owner[entry["parent"] or None], []).append(
-                    {**row, "current": key in current}
-                )
+                children.setdefault(turn_above, []).append({**row, "current": key in current})
         rows: list[Json] = []
         pending: list[Json] = [{"id": None, "depth": 0}]
         while pending:
             rows.append(row := pending.pop())
-            for age, child in enumerate(children.get(row["id"], ())):
-                pending.append({**child, "depth": row["depth"] + bool(age), "branches_off": bool(age)})
+            for at, child in enumerate(children.get(row["id"], ())):
+                depth = row["depth"] + 1 if at else row["depth"]
+                pending.append({**child, "depth": depth, "branches_off": at > 0})
         return rows[1:]
 
 
@@ -3226,7 +3226,8 @@ class Log:
         size_before, written = self._size, self._unwritten
         while self._unwritten:
             count = self._file.write(self._unwritten)
-            self._size, self._unwritten = self._size + count, self._unwritten[count:]
+            self._size += count
+            self._unwritten = self._unwritten[count:]
         if self.store.is_in_project():
             with suppress(OSError):  # The twin has it all, so a read-only project loses nothing.
                 self._copy_to_project(written, size_before)
@@ -3259,7 +3260,8 @@ class SessionStore:
     """A project's logs: `.nanocode/sessions`, and their twins in the user's state folder."""
 
     def __init__(self, project: Path, backups: Path) -> None:
-        self.folder, self.backups = project / ".nanocode" / "sessions", backups
+        self.folder = project / ".nanocode" / "sessions"
+        self.backups = backups
 
     def is_in_project(self) -> bool:
         return not (os.path.islink(self.folder) or os.path.islink(self.folder.parent))
@@ -3268,7 +3270,8 @@ class SessionStore:
         """The twin, unless the project's copy carries on from it. Any command can rewrite that one."""
         twin, copy = self.backups / name, self.folder / name
         with suppress(OSError):
-            size, found = twin.stat().st_size if twin.exists() else 0, copy.lstat()
+            size = twin.stat().st_size if twin.exists() else 0
+            found = copy.lstat()
             is_longer = self.is_in_project() and stat.S_ISREG(found.st_mode) and found.st_size > size
             if is_longer and (not size or copy.read_bytes().startswith(twin.read_bytes())):
                 return copy
@@ -3281,27 +3284,31 @@ class SessionStore:
         return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
 
     def listing(self) -> list[Json]:
-        sessions = []
-        for path in (path for path in self.paths() if not path.stem.startswith("task-")):
-            title = "(written by a newer nanocode)"
-            with path.open("rb") as file, suppress(UserError):
-                turns = Tree(itertools.islice(file, 5)).turns or [{}]
-                title = one_line(turns[0].get("prompt", ""))
-            sessions.append(
-                {"id": path.stem, "time": path.stat().st_mtime, "title": title, "path": str(path)}
-            )
-        return sessions
+        return [
+            {"id": path.stem, "time": path.stat().st_mtime, "title": title_of(path), "path": str(path)}
+            for path in self.paths()
+            if not path.stem.startswith("task-")
+        ]
+
+
+def title_of(log: Path) -> str:
+    """A session's first request, which is within the first few lines."""
+    with log.open("rb") as file, suppress(UserError):
+        turns = Tree(itertools.islice(file, 5)).turns
+        return one_line(turns[0].get("prompt", "")) if turns else ""
+    return "(written by a newer nanocode)"
 
 
 def size_of(message: Message) -> int:
-    """Roughly how many characters a message adds to a request. An image counts as 1,500 tokens."""
+    """Roughly how many bytes a message adds to a request. An image counts as 1,500 tokens."""
+    text = len(message["content"].encode("utf-8", "replace"))
     calls = sum(len(to_json(call)) for call in message.get("calls", ()))
-    return (
-        len(message["content"].encode("utf-8", "replace"))
-        + calls
-        + 4500 * len(message.get("images", ()))
-        + 16
-    )
+    images = len(message.get("images", ())) * 1500 * BYTES_PER_TOKEN
+    return text + calls + images + 16
+
+
+def without(message: Message, *keys: str) -> Message:
+    return {key: value for key, value in message.items() if key not in keys}
 
 
 class Session:
@@ -3319,15 +3326,9 @@ class Session:
         self._failing = False
 
     def record(self, kind: str, **fields: object) -> str:
-        entry = {
-            "v": LOG_VERSION,
-            "id": new_id(),
-            "parent": self.head,
-            "time": round(time.time(), 3),
-            "type": kind,
-        }
-        self.head = str(entry["id"])
-        self._write(to_json({**entry, **fields}) + b"\n")
+        parent, self.head = self.head, new_id()
+        entry = {"v": LOG_VERSION, "id": self.head, "parent": parent, "time": round(time.time(), 3)}
+        self._write(to_json({**entry, "type": kind, **fields}) + b"\n")
         return self.head
 
     def _write(self, data: bytes) -> None:
@@ -3337,9 +3338,8 @@ class Session:
             self._failing = False
         except OSError as error:
             if not self._failing:
-                self._warn(
-                    f"The session is not being saved ({error.strerror}). Each new message tries again."
-                )
+                cause = error.strerror
+                self._warn(f"The session is not being saved ({cause}). Each new message tries again.")
             self._failing = True
 
     def add(self, message: Message) -> None:
@@ -3359,39 +3359,38 @@ class Session:
 
     def rewrite(self, messages: Iterable[Message]) -> None:
         """The one way in which history changes. Signed thinking covers all before it, so it has to go."""
-        stale = ("opaque", "usage", "thinking")
-        self.messages[:] = [
-            {key: value for key, value in one.items() if key not in stale} for one in messages
-        ]
+        self.messages[:] = [without(message, "opaque", "usage", "thinking") for message in messages]
         self.size = sum(map(size_of, self.messages))
         self.record("context", system=self.system, tools=self.tools, messages=self.messages)
 
     def tokens(self) -> int:
         """The size of the next request: the provider's last count, and an estimate of what came since."""
-        whole, since = self.size + len(self.system) + 400 * len(self.tools), 0
+        whole = self.size + len(self.system) + 400 * len(self.tools)
+        since = 0
         for message in reversed(self.messages):
             if usage := message.get("usage"):
-                return max(int(usage.get("input", 0) + usage.get("output", 0)) + since // 3, whole // 5)
+                counted = int(usage.get("input", 0) + usage.get("output", 0))
+                return max(counted + since // BYTES_PER_TOKEN, whole // 5)  # In case the count is too low.
             since += size_of(message)
-        return whole // 3
+        return whole // BYTES_PER_TOKEN
 
     def tree(self) -> Tree:
         return Tree(self.log.lines() if self.log else ())
 
     def load(self, tree: Tree, tip: str | None) -> None:
-        self.head, self.system, self.tools, messages = tip, "", [], []
+        self.head = tip
+        self.system, self.tools = "", []
+        messages: list[Message] = []
         for entry in tree.branch(tip):
             if entry["type"] == "context":
                 self.system, self.tools = entry.get("system", ""), entry.get("tools", [])
                 messages = list(entry["messages"])
             elif entry["type"] == "message":
                 messages.append(entry["message"])
-        self.messages[:] = repair(messages)
-        self.size = sum(map(size_of, self.messages))
-        if (
-            self.messages[: len(messages)] == messages
-        ):  # Calls that a kill left open get their results logged.
-            self.messages[:] = messages
+        repaired = repair(messages)
+        # Calls that a kill left open are left for `mend`, so that their results get logged.
+        self.messages[:] = messages if repaired[: len(messages)] == messages else repaired
+        self.size = sum(map(size_of, repaired))
 
     def open(self, session_id: str) -> Tree:
         """Take over a stored session, or a copy of it if another process is writing to it."""
@@ -3454,7 +3453,7 @@ def slimmed(message: Message, limit: int) -> Message:
     content = message["content"] + ("\n[image dropped]" if message.get("images") else "")
     if message["role"] == "tool" and len(content) > limit + 100:
         content = clip(content, limit) + "\n[Shortened to save room. Call again if you need it.]"
-    return {**{key: value for key, value in message.items() if key != "images"}, "content": content}
+    return {**without(message, "images"), "content": content}
 
 
 def transcript(messages: Iterable[Message], limit: int) -> str:
@@ -3465,7 +3464,8 @@ def transcript(messages: Iterable[Message], limit: int) -> str:
             parts.append(fenced(clip(message["content"], limit)))
             continue
         speaker = "nanocode" if message.get("note") else message["role"].title()
-        parts += [f"## {speaker}\n\n{message['content']}"] if message["content"] else []
+        if message["content"]:
+            parts.append(f"## {speaker}\n\n{message['content']}")
         for call in message.get("calls", ()):
             parts.append(fenced(f"{call['name']} {clip(to_json(call['arguments']).decode(), limit)}"))
     return "\n\n".join(parts) + "\n"
@@ -3483,7 +3483,8 @@ def is_request(message: Message) -> bool:
 def requests_in(messages: Iterable[Message]) -> list[str]:
     """What the user asked for. A request that was never answered is marked, as "go on" may follow it."""
     requests: list[str] = []
-    unfinished, is_open = "\n[Stopped before it was finished.]", False
+    unfinished = "\n[Stopped before it was finished.]"
+    is_open = False
     for message in messages:
         requests += message.get("carried", {}).get("requests", ())
         if message["role"] == "assistant":
@@ -3503,17 +3504,19 @@ def carried_over(old: list[Message], recent: list[Message], summary: str, budget
     earlier = old[0].get("carried", {})
     summary = summary or earlier.get("summary", "")
     files = [*earlier.get("files", ()), *(name for message in old for name in message.get("files", ()))]
-    files = list(dict.fromkeys(files[::-1]))[: budget // 100][::-1]
-    newer = next((at for at, message in enumerate(recent, 1) if is_request(message)), 0)
-    requests = requests_in(old + recent[:newer])[: -1 if newer else None]
-    current = [] if newer else [clip(request, budget * 2) for request in requests[-1:]]
-    past = fit_requests(requests[: len(requests) - len(current)], budget)
+    files = list(dict.fromkeys(files[::-1]))[: budget // 100][::-1]  # The latest ones, each once.
+    if newer := next((at for at, message in enumerate(recent, 1) if is_request(message)), 0):
+        # The current request is among the recent messages. It only shows whether the one before was done.
+        past, current = requests_in(old + recent[:newer])[:-1], []
+    else:
+        requests = requests_in(old)
+        past, current = requests[:-1], [clip(request, budget * 2) for request in requests[-1:]]
+    past = fit_requests(past, budget)
+    notes = summary or "None could be made. Look at the files to see where things stand."
     sections = {
         "The user's earlier requests, done unless marked. Keep to their rules, but do not redo them": past,
         "Files you changed": [", ".join(files)] if files else [],
-        "Notes on the work so far": [
-            summary or "None could be made. Look at the files to see where things stand."
-        ],
+        "Notes on the work so far": [notes],
         "The user's CURRENT request, until they make another": current,
     }
     text = "\n\n".join(f"{title}:\n" + "\n---\n".join(parts) for title, parts in sections.items() if parts)
@@ -3567,6 +3570,14 @@ def is_uncovered(state: str | None) -> bool:
     return state is not None and state.startswith("?")
 
 
+def mode_of(state: str | None) -> int:
+    return int(state.partition(":")[0], 8) if state else 0
+
+
+def is_folder_state(state: str | None) -> bool:
+    return state is not None and state.endswith(":")  # A folder has a mode, but no hash.
+
+
 def was_scanned(name: str, snapshot: Snapshot) -> bool:
     folders = (name[:at] for at, character in enumerate(name) if character == "/")
     return not any(is_uncovered(snapshot.get(folder)) for folder in folders)
@@ -3606,6 +3617,7 @@ class Checkpoints:
     ENTRY_LIMIT = 100_000
     RESCAN_LIMIT = 10_000  # Up to this many entries, the user's changes are looked for before each command.
     CLOCK_SLACK = 20_000_000  # File times come from a coarser clock than time.time_ns().
+    SETTLING_TIME = 2_000_000_000  # A file newer than this could change again and keep its stamp.
 
     def __init__(self, project: Path, folder: Path, hidden: Sequence[Path] = ()) -> None:
         self.project, self.folder, self.hidden = project, folder, hidden
@@ -3618,7 +3630,8 @@ class Checkpoints:
         import sqlite3
 
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (path := self.folder / "checkpoints-v1.sqlite").touch(0o600)  # It holds private files too.
+        path = self.folder / "checkpoints-v1.sqlite"
+        path.touch(0o600)  # It holds private files too.
         try:
             with closing(sqlite3.connect(path, timeout=30)) as database, database:
                 database.execute("PRAGMA synchronous = OFF")  # Safe against a kill, though not a power cut.
@@ -3636,9 +3649,8 @@ class Checkpoints:
         database.execute("REPLACE INTO records VALUES (?, ?)", [key, json.dumps(value)])
 
     def _content(self, database: sqlite3.Connection, state: str | None) -> bytes | None:
-        row = database.execute(
-            "SELECT data FROM blobs WHERE hash = ?", [(state or "").partition(":")[2]]
-        ).fetchone()
+        key = (state or "").partition(":")[2]
+        row = database.execute("SELECT data FROM blobs WHERE hash = ?", [key]).fetchone()
         return bytes(row[0]) if row else None
 
     def _is_behind_link(self, name: str) -> bool:
@@ -3652,14 +3664,12 @@ class Checkpoints:
             return None
         try:
             found = os.lstat(path)
-            if stat.S_ISDIR(found.st_mode):
+            kind = stat.S_IFMT(found.st_mode)
+            if kind == stat.S_IFDIR:
                 return f"{found.st_mode:o}:"
-            if found.st_size > self.FILE_LIMIT or stat.S_IFMT(found.st_mode) not in (
-                stat.S_IFREG,
-                stat.S_IFLNK,
-            ):
+            if found.st_size > self.FILE_LIMIT or kind not in (stat.S_IFREG, stat.S_IFLNK):
                 return f"?{stamp_of(found)}"
-            data = os.fsencode(os.readlink(path)) if stat.S_ISLNK(found.st_mode) else Path(path).read_bytes()
+            data = os.fsencode(os.readlink(path)) if kind == stat.S_IFLNK else Path(path).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError:
@@ -3675,21 +3685,30 @@ class Checkpoints:
         self.too_big = self.too_big or len(listed) == self.ENTRY_LIMIT
         if self.too_big:
             return None
-        snapshot, files, prefix = {}, [], len(os.path.join(self.project, ""))
+        uncovered, files = {}, []
+        prefix = len(os.path.join(self.project, ""))
         for entry, ignored in listed:
+            name = entry.path[prefix:].replace(os.sep, "/")
             with suppress(OSError):
-                name, found = entry.path[prefix:].replace(os.sep, "/"), entry.stat(follow_symlinks=False)
+                found = entry.stat(follow_symlinks=False)
                 if not ignored:
                     files.append((found.st_size, name, stamp_of(found), found.st_ctime_ns))
                 elif entry.name == ".git":  # Even `git status` touches the folder; a commit adds to this log.
-                    snapshot[name] = "?"
-                    snapshot[name] += stamp_of(os.lstat(f"{entry.path}/logs/HEAD"))
+                    uncovered[name] = "?"  # It stays so if there is no log.
+                    uncovered[name] += stamp_of(os.lstat(f"{entry.path}/logs/HEAD"))
                 elif entry.name != "__pycache__":
-                    snapshot[name] = f"?{stamp_of(found)}"
-        known, cache, room = self._get(database, "cache") or {}, {}, self.SNAPSHOT_LIMIT
-        settled = time.time_ns() - 2_000_000_000  # A newer file could change again and keep its stamp.
+                    uncovered[name] = f"?{stamp_of(found)}"
+        return uncovered | self._save_files(database, files)
+
+    def _save_files(self, database: sqlite3.Connection, files: list[tuple[int, str, str, int]]) -> Snapshot:
+        """The state of each file. Only those whose stamp is not in the cache are read."""
+        known = self._get(database, "cache") or {}
+        snapshot, cache = {}, {}
+        room = self.SNAPSHOT_LIMIT
+        settled = time.time_ns() - self.SETTLING_TIME
         for size, name, stamp, changed in sorted(files):  # Smallest first, so that only big files miss out.
-            room -= size if size <= self.FILE_LIMIT else 0
+            if size <= self.FILE_LIMIT:
+                room -= size
             known_stamp, state = known.get(name, ("", None))
             if stamp != known_stamp:
                 state = self._state(database, name) if room >= 0 else f"?{stamp}"
@@ -3709,15 +3728,16 @@ class Checkpoints:
                     self._put(database, f"open {turn}", self._recording.before)
                 # After a kill, this file tells when the last tool ended: in its text, or else by its time.
                 self._recording.witness = watch_for_exit('echo $last > "$1"', str(self._death_mark(turn)))
-            recording, now = self._recording, time.time_ns() - self.CLOCK_SLACK
-            if was_idle := not (recording.running or jobs_ran) and 0 < recording.idle_since < now:
+            recording = self._recording
+            now = time.time_ns() - self.CLOCK_SLACK
+            was_idle = not (recording.running or jobs_ran) and 0 < recording.idle_since < now
+            if was_idle:
                 recording.idle.append((recording.idle_since, now))
             if path or was_idle:
                 with self._database() as database:
                     self._save_at_risk(database, recording, path)
-                    self._put(
-                        database, f"progress {turn}", {"named": recording.named, "idle": recording.idle}
-                    )
+                    progress = {"named": recording.named, "idle": recording.idle}
+                    self._put(database, f"progress {turn}", progress)
             recording.running += 1
             recording.tell_witness("")
 
@@ -3725,12 +3745,13 @@ class Checkpoints:
         """Save what a tool may overwrite, if the snapshot lacks it or the user has changed it since."""
         before, names = recording.before, []
         if path:
-            names = [name := path.relative_to(self.project).as_posix()]
+            name = path.relative_to(self.project).as_posix()
+            names = [name]
             if name not in recording.named:
-                is_covered = before is not None and was_scanned(f"{name}/", before)
-                recording.named[name] = (
-                    (before or {}).get(name) if is_covered else self._state(database, name)
-                )
+                if before is not None and was_scanned(f"{name}/", before):
+                    recording.named[name] = before.get(name)
+                else:
+                    recording.named[name] = self._state(database, name)
         elif before is not None and len(before) <= self.RESCAN_LIMIT:
             names = [*compare(before, self._snapshot(database) or before), *recording.named]
         for name in names:
@@ -3755,7 +3776,8 @@ class Checkpoints:
         if recording.witness:
             recording.witness.kill()
             recording.witness.communicate()
-        recording.idle += [] if jobs_ran else [(recording.idle_since, sys.maxsize)]
+        if not jobs_ran:
+            recording.idle.append((recording.idle_since, sys.maxsize))
         with self._database() as database:
             changes = self._close(database, recording)
             self._stay_within_limit(database)
@@ -3766,12 +3788,12 @@ class Checkpoints:
         with self._database() as database:
             if database.execute("SELECT 1 FROM records WHERE key = ?", [f"open {turn}"]).fetchone():
                 mark = self._death_mark(turn)
-                ended = (
-                    mark.read_text().strip() or mark.stat().st_mtime_ns if mark.exists() else last_seen * 1e9
-                )
+                ended = int(last_seen * 1e9)
+                if mark.exists():
+                    ended = int(mark.read_text().strip() or mark.stat().st_mtime_ns)
                 progress = self._get(database, f"progress {turn}") or {}
                 recording = Recording(turn, self._get(database, f"open {turn}"), **progress)
-                recording.idle.append((int(ended), sys.maxsize))
+                recording.idle.append((ended, sys.maxsize))
                 self._close(database, recording)
                 mark.unlink(missing_ok=True)
 
@@ -3780,16 +3802,10 @@ class Checkpoints:
         changes = compare(recording.before or {}, after) if after is not None else {}
         changes |= {name: (old, self._state(database, name)) for name, old in recording.named.items()}
         others = [name for name in changes if self._changed_while_idle(recording, name)]
-        own = {
-            name: change for name, change in changes.items() if name not in others and change[0] != change[1]
-        }
-        self._put(
-            database, f"turn {recording.turn}", {"changes": own, "others": others, "partial": after is None}
-        )
-        database.execute(
-            "DELETE FROM records WHERE key IN (?, ?)",
-            [f"open {recording.turn}", f"progress {recording.turn}"],
-        )
+        own = {name: (old, new) for name, (old, new) in changes.items() if old != new and name not in others}
+        turn = recording.turn
+        self._put(database, f"turn {turn}", {"changes": own, "others": others, "partial": after is None})
+        database.execute("DELETE FROM records WHERE key IN (?, ?)", [f"open {turn}", f"progress {turn}"])
         return own
 
     def _changed_while_idle(self, recording: Recording, name: str) -> bool:
@@ -3804,9 +3820,7 @@ class Checkpoints:
         """Forget the older half of the turns, as often as it takes."""
         while database.execute("SELECT total(length(data)) FROM blobs").fetchone()[0] > self.STORE_LIMIT:
             query = "SELECT key FROM records WHERE key != 'cache' AND json != 'false' ORDER BY rowid"
-            turns = database.execute(
-                query
-            ).fetchall()  # Those of killed turns too, which may never be resumed.
+            turns = database.execute(query).fetchall()  # Killed turns too, which may never be resumed.
             for (key,) in turns[: len(turns) // 2]:
                 database.execute("DELETE FROM records WHERE key = ?", [key])
                 self._put(database, f"turn {key.partition(' ')[2]}", False)  # So that /undo can say why.
@@ -3822,24 +3836,23 @@ class Checkpoints:
         with self._database() as database:
             total: Changes = {}
             for turn in turns:
-                for name, (old, new) in (
-                    (self._get(database, f"turn {turn}") or {}).get("changes", {}).items()
-                ):
-                    total[name] = total.get(name, (old,))[0], new
-            parts = []
-            for name, (old, new) in sorted(total.items()):
-                if is_uncovered(old) or is_uncovered(new):
-                    parts.append(f"{name} changed, but is not covered by undo\n")
-                    continue
-                if old and new and old.partition(":")[0] != new.partition(":")[0]:
-                    parts.append(f"{name}: mode {old.partition(':')[0]} became {new.partition(':')[0]}\n")
-                contents = self._content(database, old), self._content(database, new)
-                if contents[0] != contents[1]:
-                    parts.append(
-                        unified_diff(name, *contents)
-                        or f"{name}: empty file {'added' if new else 'removed'}\n"
-                    )
-            return "".join(parts)
+                record = self._get(database, f"turn {turn}") or {}
+                for name, (old, new) in record.get("changes", {}).items():
+                    first = total[name][0] if name in total else old
+                    total[name] = first, new
+            return "".join(self._diff_of(database, name, *total[name]) for name in sorted(total))
+
+    def _diff_of(self, database: sqlite3.Connection, name: str, old: str | None, new: str | None) -> str:
+        if is_uncovered(old) or is_uncovered(new):
+            return f"{name} changed, but is not covered by undo\n"
+        text = ""
+        if old and new and mode_of(old) != mode_of(new):
+            text += f"{name}: mode {mode_of(old):o} became {mode_of(new):o}\n"
+        before, after = self._content(database, old), self._content(database, new)
+        if before != after:
+            event = "added" if new else "removed"
+            text += unified_diff(name, before, after) or f"{name}: empty file {event}\n"
+        return text
 
     def apply(self, turn: str, forward: bool) -> Iterator[tuple[str, str]]:
         """Take a turn's changes back, or make them again. Yields what happened, and to which path."""
@@ -3848,16 +3861,14 @@ class Checkpoints:
                 if record is False:
                     yield "No longer in the store", "what older turns changed"
                 return
-            steps = [
-                (name, *(pair if forward else pair[::-1])) for name, pair in sorted(record["changes"].items())
-            ]
+            changes = sorted(record["changes"].items())
+            steps = [(name, old, new) if forward else (name, new, old) for name, (old, new) in changes]
             # What is in the way goes first, from the inside out. The rest then comes from the outside in.
-            outcomes = {name: self._clear(name, now, wanted) for name, now, wanted in reversed(steps)}
+            obstacles = {name: self._clear(name, now, wanted) for name, now, wanted in reversed(steps)}
             for name, _, wanted in steps:
-                yield outcomes[name] or self._place(database, name, wanted), name
-            yield from (
-                ("Left alone, as someone else changed it during the turn", name) for name in record["others"]
-            )
+                yield obstacles[name] or self._place(database, name, wanted), name
+            for name in record["others"]:
+                yield "Left alone, as someone else changed it during the turn", name
             if record["partial"]:
                 yield "Not covered in a folder this big", "whatever commands changed"
 
@@ -3871,16 +3882,14 @@ class Checkpoints:
             return "Already as it was"
         if present != expected:
             return "Kept, as it has changed since"
+        kind, wanted_kind = stat.S_IFMT(mode_of(present)), stat.S_IFMT(mode_of(wanted))
         try:
-            kinds = [
-                stat.S_IFMT(int(state.partition(":")[0], 8)) if state else 0 for state in (present, wanted)
-            ]
-            if kinds[0] == stat.S_IFDIR != kinds[1]:
+            if kind == stat.S_IFDIR and kind != wanted_kind:
                 shutil.rmtree(path / "__pycache__", ignore_errors=True)
                 path.rmdir()
-            elif present and (kinds[0] != kinds[1] or kinds[0] == stat.S_IFLNK):
+            elif present and (kind != wanted_kind or kind == stat.S_IFLNK):
                 path.unlink()
-            elif kinds[0] == stat.S_IFREG and path.stat().st_nlink > 1:
+            elif kind == stat.S_IFREG and path.stat().st_nlink > 1:
                 path.unlink()  # Writing through a hard link would overwrite a file that was not checked.
         except OSError as error:
             return f"Kept ({error.strerror})"
@@ -3889,11 +3898,8 @@ class Checkpoints:
     def _place(self, database: sqlite3.Connection, name: str, state: str | None) -> str:
         if state is None:
             return "Removed"
-        path, mode, data = (
-            self.project / name,
-            int(state.partition(":")[0], 8),
-            self._content(database, state),
-        )
+        path = self.project / name
+        mode, data = mode_of(state), self._content(database, state)
         try:
             if self._is_behind_link(name):
                 return "Kept, as it has changed since"
@@ -3942,8 +3948,12 @@ EFFECTS: dict[Tool, Effect] = {read: "read", grep: "read", bash: "run"}
 SMALL_WINDOW = 16_384  # Up to here, a model gets only the core tools.
 MESSAGE_LIMIT = 2_000_000  # Characters in one message from the user.
 INSTRUCTIONS_LIMIT = 40_000
+RESULT_LIMIT = 30_000  # Characters in a tool's result, if the window has room for them.
+COMPACT_AT = 0.8  # The share of the window that history may fill.
+PARALLEL_READS = 8
 MAX_REPEATS = 6
 MAX_NUDGES = 3
+QUIT_COMMANDS = ("/q", "/quit", "/exit")
 SlashCommand = Callable[["Agent", str], "str | None"]
 
 
@@ -3972,7 +3982,10 @@ class Usage:
 
     def add(self, usage: Json) -> None:
         self.tokens = {name: count + usage.get(name, 0) for name, count in self.tokens.items()}
-        self.cost = None if self.cost is None or usage.get("cost") is None else self.cost + usage["cost"]
+        if self.cost is None or usage.get("cost") is None:
+            self.cost = None
+        else:
+            self.cost += usage["cost"]
 
 
 @dataclass
@@ -4002,9 +4015,8 @@ class LoopGuard:
         self._repeats: Counter[int] = Counter()
 
     def repeats(self, calls: list[Json], results: list[Message]) -> int:
-        step = hash(
-            to_json([[call["name"], call["arguments"]] for call in calls]) + to_json(text_of(results))
-        )
+        asked = [[call["name"], call["arguments"]] for call in calls]
+        step = hash(to_json(asked) + to_json(text_of(results)))
         if step in self._known:
             self._repeats[step] += 1
         else:
@@ -4030,7 +4042,9 @@ class Agent:
     ) -> None:
         if mode not in MODES:
             raise UserError(f"There is no mode '{mode}'. Choose from {', '.join(MODES)}.")
-        self.brain, self.mode, self.approve, self.on_event = brain, mode, approve, on_event
+        self.brain = brain
+        self.mode = mode
+        self.approve, self.on_event = approve, on_event
         self.max_steps, self.max_cost = max_steps, max_cost
         self.tools = self._own_tools = dict(TOOLS if tools is None else tools)
         self.state: Json = {}  # For extensions, each under its own name.
@@ -4111,14 +4125,21 @@ class Agent:
 
     def spawn(self, *, read_only: bool = False, on_event: Emit | None = None) -> Agent:
         """A sub-agent for the running turn: a fresh history, and never more permission than this one."""
-        mode = "plan" if read_only else self.mode
-        child = Agent(self.brain, project=self.project, mode=mode, approve=self.approve, on_event=on_event)
-        child.parent, child._own_tools, child.usage = self, self._own_tools, self.usage
-        shared = (
-            "max_steps max_cost _turn _shell _secrets _additions _chosen_tools _checkpoints _always_allowed"
+        child = Agent(
+            self.brain,
+            project=self.project,
+            mode="plan" if read_only else self.mode,
+            approve=self.approve,
+            on_event=on_event,
+            max_steps=self.max_steps,
+            max_cost=self.max_cost,
         )
-        for name in shared.split():
-            setattr(child, name, getattr(self, name))
+        child.parent = self
+        child._turn, child.usage = self._turn, self.usage
+        child._own_tools, child._chosen_tools = self._own_tools, self._chosen_tools
+        child._additions = self._additions
+        child._shell, child._checkpoints = self._shell, self._checkpoints
+        child._secrets, child._always_allowed = self._secrets, self._always_allowed
         child._session = Session(self._session.store, self.notify, prefix="task-")
         return child
 
@@ -4127,31 +4148,33 @@ class Agent:
     def handle_input(self, text: str, *, context: str = "", images: Sequence[Json] = ()) -> str:
         """Take a line as the user typed it, and return the answer. `context` is added to it as plain data."""
         line = text.strip()
-        if line in ("/q", "/quit", "/exit"):
+        if line in QUIT_COMMANDS:
             raise AgentStop
         if not (line or context or images):
             return ""
         self._turn = Turn()
         try:
             if command := re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", line, re.S):
-                return self._run_command(command[1], f"{command[2] or ''}\n\n{context}".strip())
+                return self._run_slash_command(command[1], f"{command[2] or ''}\n\n{context}".strip())
             if not self.brain:
                 return f"You said: {line}\nNo brain is connected."
             if line.startswith("!"):
-                return self._run_own_command(line[1:])
+                return self._run_shell_command(line[1:])
             attached = self._attachments(line)
             message = "\n\n".join(filter(None, [line, context, attached.text]))
             return self._run_turn(message or "See the image.", [*images, *attached.images], line or context)
         except Cancelled:
             self.notify("Stopped.")
+            return ""
         except (UserError, ProviderError, OSError) as error:
-            self.emit({"type": "error", "text": self._secrets.mask(str(error))})
-            return self._secrets.mask(str(error))
-        return ""
+            problem = self._secrets.mask(str(error))
+            self.emit({"type": "error", "text": problem})
+            return problem
 
     def run(self, prompt: str) -> str:
         """One turn on a text that is taken as it stands, with no /, ! or @."""
-        self._turn = self._turn if self.parent else Turn()
+        if not self.parent:
+            self._turn = Turn()
         return self._run_turn(prompt, [], prompt)
 
     def _run_turn(self, text: str, images: list[Json], title: str) -> str:
@@ -4169,7 +4192,8 @@ class Agent:
         finally:
             self._session.mend()
             files = [] if self.parent else self._finish_changes()
-        turn, fill = self._turn, self._session.tokens() / self.window if self.messages else 0
+        turn = self._turn
+        fill = self._session.tokens() / self.window if self.messages else 0
         totals = {"steps": turn.steps, "usage": turn.usage.tokens, "cost": turn.usage.cost, "files": files}
         outcome = {"reason": reason, "answer": answer, "problem": problem, "session": self.session_id}
         self.emit({"type": "done", **outcome, **totals, "window_used": round(fill, 3)})
@@ -4184,19 +4208,12 @@ class Agent:
             reply = self._think()
             if calls := reply.get("calls"):
                 results = self._run_calls(calls)
-                repeats = guard.repeats(calls, results)
-                if repeats >= MAX_REPEATS:
-                    raise TurnEnded(
-                        "loop", "Stopped: the model kept making the same call with the same result."
-                    )
-                if repeats >= 2:
-                    self._session.add(
-                        note("That call keeps giving the same result. Do something else, or stop.")
-                    )
+                self._check_repeats(guard.repeats(calls, results))
             elif self._steering:
                 continue
             elif objection := self._objection_to(reply):
-                if (nudges := nudges + 1) > MAX_NUDGES:
+                nudges += 1
+                if nudges > MAX_NUDGES:
                     raise TurnEnded("error", f"The model did not get past this: {one_line(objection, 200)}")
                 self.notify(f"Sent back to the model: {one_line(objection)}")
                 self._session.add(note(objection))
@@ -4210,14 +4227,14 @@ class Agent:
         text, title = self._secrets.mask(text), self._secrets.mask(clip(title, 2000))
         self.emit({"type": "turn", "text": title})
         window = self._turn.cancel.run(lambda: self.window)  # The first time, this may ask the server.
-        if len(text) > min(window * 4, MESSAGE_LIMIT):
-            size = f"This message has {len(text):,} characters, more than fits"
-            raise UserError(
-                f"{size} ({min(window * 4, MESSAGE_LIMIT):,}). Save it to a file and name the file."
-            )
+        limit = min(window * 4, MESSAGE_LIMIT)
+        if len(text) > limit:
+            problem = f"This message has {len(text):,} characters, more than fits ({limit:,})."
+            raise UserError(f"{problem} Save it to a file and name the file.")
         self._session.mend()
         self._prepare_context()
-        self._turn.id = self._turn.id if self.parent else new_id()
+        if not self.parent:
+            self._turn.id = new_id()
         self._session.record("turn", prompt=title, checkpoint=self._turn.id)
         # Models too small for tool calling edit without looking, and heed most what they read last.
         if getattr(self.brain, "constrained", False) and (files := self._files_named_in(title)):
@@ -4250,7 +4267,7 @@ class Agent:
         added, chosen = self._additions, self._chosen_tools
         tools = dict(self._own_tools)
         for name, tool in added.tools.items():
-            is_wanted = name in chosen if chosen is not None else self.window > SMALL_WINDOW or name in TOOLS
+            is_wanted = (self.window > SMALL_WINDOW or name in TOOLS) if chosen is None else name in chosen
             if is_wanted and self._hook(added.conditions.get(name, lambda agent: True), self):
                 tools[name] = tool
         self.tools = tools
@@ -4264,19 +4281,23 @@ class Agent:
         facts = f"{sys.platform}, {time.strftime('%Y-%m-%d')}. Project folder: {listing or 'empty'}"
         parts = [SYSTEM_PROMPT, f"Environment: {facts}"]
         parts += [self._hook(prompt, self) for prompt in self._additions.prompts]
+        parts += self._instructions()
+        return self._secrets.mask("\n\n".join(filter(None, parts)))
+
+    def _instructions(self) -> Iterator[str]:
+        """Each folder's AGENTS.md, or else its CLAUDE.md, from the repository's root down; then memory."""
         folders = folders_from_root(self.project)
         choices = [(folder / "AGENTS.md", folder / "CLAUDE.md") for folder in folders]
         for paths in [*choices, (self.project / ".nanocode/memory.md",)]:
-            for path in [path for path in paths if os.path.isfile(path)][:1]:
-                # A link could lead to a private file.
-                if path.resolve().is_relative_to(folders[0]) and not within(
-                    path.resolve(), self._shell.hidden
-                ):
-                    text, limit = read_text(path).strip(), min(INSTRUCTIONS_LIMIT, self.window)
-                    parts.append(f"# {os.path.relpath(path, self.project)}\n{clip(text, limit)}")
-                    if len(text) > limit:
-                        self.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
-        return self._secrets.mask("\n\n".join(filter(None, parts)))
+            if not (path := next((path for path in paths if os.path.isfile(path)), None)):
+                continue
+            target = path.resolve()  # A link could lead to a private file.
+            if target.is_relative_to(folders[0]) and not within(target, self._shell.hidden):
+                text = read_text(path).strip()
+                limit = min(INSTRUCTIONS_LIMIT, self.window)
+                if len(text) > limit:
+                    self.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
+                yield f"# {os.path.relpath(path, self.project)}\n{clip(text, limit)}"
 
     def _hook(self, hook: Callable[..., Any], *arguments: object) -> Any:
         """Call an extension. If it fails, say so and go on without it."""
@@ -4295,6 +4316,12 @@ class Agent:
         if self.max_cost is not None and self._turn.spent >= self.max_cost:
             raise TurnEnded("max_cost", f"Stopped at the cost limit of ${self.max_cost:g}.")
 
+    def _check_repeats(self, repeats: int) -> None:
+        if repeats >= MAX_REPEATS:
+            raise TurnEnded("loop", "Stopped: the model kept making the same call with the same result.")
+        if repeats >= 2:
+            self._session.add(note("That call keeps giving the same result. Do something else, or stop."))
+
     def _add_news(self) -> None:
         """Tell the model what the user has typed, or switched, since its last step."""
         while self._steering:
@@ -4312,19 +4339,22 @@ class Agent:
         if not reply["content"].strip():
             return "Your reply was empty. Go on with the task, or give your answer."
         hooks = () if self.parent else self._additions.turn_end
-        objections = (self._hook(hook, self._context(new_id()), reply["content"]) for hook in hooks)
-        return self._secrets.mask(clip(str(next(filter(None, objections), "")), self._result_limit()))
+        for hook in hooks:
+            if objection := self._hook(hook, self._context(new_id()), reply["content"]):
+                return self._secrets.mask(clip(str(objection), self._result_limit()))
+        return ""
 
     # ---- Asking the model ----
 
     def _think(self) -> Message:
         """One reply, added to the history. History that a provider turns down is cut down and tried again."""
         session = self._session
-        if session.tokens() > max(self.window * 0.8, self._compacted_to + self.window * 0.05):
+        # History that stayed large after compaction must grow a little before it is worth another.
+        if session.tokens() > max(self.window * COMPACT_AT, self._compacted_to + self.window * 0.05):
             self._compact()
         for attempts_left in (2, 1, 0):
             try:
-                reply = self._request(session.system, session.messages, session.tools, show=True)
+                reply = self._request(session.system, session.messages, session.tools, is_step=True)
                 break
             except ProviderError as error:
                 if not (attempts_left and self._recover_from(error)):
@@ -4335,30 +4365,34 @@ class Agent:
         self.emit({"type": "reply", "text": reply["content"], "final": not reply.get("calls")})
         return reply
 
-    def _request(self, system: str, messages: list[Message], tools: list[Json], show: bool) -> Message:
+    def _request(self, system: str, messages: list[Message], tools: list[Json], is_step: bool) -> Message:
+        """One request. A step is shown as it arrives and counts towards the limit; a summary does neither."""
+        relayed: set[str] = set()
+
         def relay(event: Event) -> None:
-            kinds.add(event["type"])
+            relayed.add(event["type"])
             if event["type"] in ("retry", "notice"):
                 self.emit({**event, "text": self._secrets.mask(event["text"])})
-            elif show:
+            elif is_step:
                 self.emit(event)
 
         assert self.brain
-        kinds: set[str] = set()
-        turn = self._turn
         self.emit({"type": "request"})
-        reply = {"content": "", **self.brain.think(system, messages, tools, relay, turn.cancel)}
-        if "text" not in kinds and reply["content"]:
+        reply = {"content": "", **self.brain.think(system, messages, tools, relay, self._turn.cancel)}
+        if "text" not in relayed and reply["content"]:
             relay({"type": "text", "text": reply["content"]})
-        usage = reply.get("usage", {})
+        self._charge(reply.get("usage", {}), steps=1 if is_step else 0)
+        return reply
+
+    def _charge(self, usage: Json, steps: int) -> None:
+        turn = self._turn
         with turn.lock:
             if self.max_cost is not None and usage.get("cost") is None and turn.usage.cost is not None:
                 self.notify(f"The price of {self.model} is unknown, so the cost limit cannot be enforced.")
-            turn.steps += show
+            turn.steps += steps
             turn.spent += usage.get("cost") or 0
             turn.usage.add(usage)
             self.usage.add(usage)
-        return reply
 
     def _tidy(self, reply: Message) -> Message:
         """A reply as it is stored: with calls recovered from text, and ids that suit any provider."""
@@ -4398,9 +4432,11 @@ class Agent:
 
     def _compact(self, focus: str = "", force: bool = False) -> None:
         """Make room: drop old tool output in one batch, and summarise only if that is not enough."""
-        session, window, before = self._session, self.window, self._session.tokens()
+        session, window = self._session, self.window
+        before = session.tokens()
         start = recent_start(self.messages, min(window // 2, session.size // 4 if force else session.size))
         old, recent = self.messages[:start], self.messages[start:]
+        # Sizes are in bytes and the window in tokens, so a size of `window` fills about a third of it.
         if sum(map(size_of, recent)) > window:
             recent = [slimmed(message, window // len(recent)) for message in recent]
         kept = [slimmed(message, 200) for message in old]
@@ -4416,11 +4452,12 @@ class Agent:
 
     def _summarise(self, messages: list[Message], focus: str) -> str:
         self.emit({"type": "request", "text": "Compacting"})
-        text, room = transcript(messages, 600), self.window * 3 // 2
+        text = transcript(messages, 600)
+        room = self.window * BYTES_PER_TOKEN // 2
         for _ in range(3):
-            request = f"{clip(text, room)}\n\nWrite the notes now. {focus}".strip()
+            task = f"{clip(text, room)}\n\nWrite the notes now. {focus}".strip()
             try:
-                reply = self._request(SUMMARY_PROMPT, [{"role": "user", "content": request}], [], show=False)
+                reply = self._request(SUMMARY_PROMPT, [{"role": "user", "content": task}], [], is_step=False)
                 return self._secrets.mask(clip(reply["content"].strip(), self.window // 3))
             except ProviderError as error:
                 self.notify(f"The summary failed: {error}")
@@ -4436,19 +4473,24 @@ class Agent:
         results = []
         for only_reads, group in itertools.groupby(calls, key=lambda call: self._effect(call) == "read"):
             waiting = list(group)
-            while batch := waiting[: 8 if only_reads else 1]:
+            while batch := waiting[: PARALLEL_READS if only_reads else 1]:
                 del waiting[: len(batch)]
-                jobs = [
-                    functools.partial(self._answer_call, call, self._context(call["id"])) for call in batch
-                ]
-                for finish in [Task(job).result for job in jobs] if len(jobs) > 1 else jobs:
-                    results.append(finish())
-                    self._session.add(results[-1])
+                for result in self._answer_together(batch):
+                    results.append(result)
+                    self._session.add(result)
         self._turn.cancel.check()
         return results
 
+    def _answer_together(self, calls: list[Json]) -> Iterator[Message]:
+        jobs = [functools.partial(self._answer_call, call, self._context(call["id"])) for call in calls]
+        if len(jobs) == 1:  # One call needs no thread.
+            yield jobs[0]()
+        else:
+            tasks = [Task(job) for job in jobs]
+            yield from (task.result() for task in tasks)
+
     def _result_limit(self) -> int:
-        return max(min(30_000, self.window * 3 // 4), 1500)
+        return max(min(RESULT_LIMIT, self.window * BYTES_PER_TOKEN // 4), 1500)
 
     def _context(self, call_id: str) -> Context:
         def emit(event: Event) -> None:
@@ -4456,51 +4498,51 @@ class Agent:
 
         if self.parent:  # The user may have switched to a stricter mode since this sub-agent began.
             self.mode = min(self.mode, self.parent.mode, key=list(MODES).index)
-        cancel, limit, read_only = self._turn.cancel, self._result_limit(), self.mode == "plan"
+        cancel, limit = self._turn.cancel, self._result_limit()
+        read_only = self.mode == "plan"
         return Context(self, call_id, cancel, limit, self._shell, self._secrets, self._seen, read_only, emit)
 
     def _nested_call(self, outer: Context, name: str, arguments: Json) -> str:
-        call = {"id": f"{outer.call_id}-{new_id()}", "name": name, "arguments": arguments}
-        # The result goes to code and not to the model, so it may be large.
-        result = self._answer_call(
-            call, replace(self._context(str(call["id"])), limit=TEXT_LIMIT), outer.call_id
-        )
+        call: Json = {"id": f"{outer.call_id}-{new_id()}", "name": name, "arguments": arguments}
+        ctx = self._context(call["id"])
+        ctx.limit = TEXT_LIMIT  # The result goes to code and not to the model, so it may be large.
+        result = self._answer_call(call, ctx, parent=outer.call_id)
         outer.cancel.check()
         if result["error"]:
             raise ToolError(result["content"])
         return "" if result["content"] in ("[no output]", "[empty file]") else str(result["content"])
 
     def _answer_call(self, call: Json, ctx: Context, parent: str | None = None) -> Message:
-        """Every call gets a result, whatever goes wrong."""
+        """Every call gets a result, whatever goes wrong. `parent` is the call whose code made this one."""
         about = {"id": call["id"], "name": call["name"], **({"parent": parent} if parent else {})}
         self.emit({"type": "tool_call", **about, "arguments": call["arguments"]})
-        result, failed = Result("Stopped by the user before this call finished."), True
+        failed = True
         try:
-            result, failed = self._gate(call, ctx), False
+            result = self._gate(call, ctx, is_nested=parent is not None)
+            failed = False
         except Cancelled:
-            pass
+            result = Result("Stopped by the user before this call finished.")
         except ToolError as error:
             result = Result(str(error))
         except (Exception, SystemExit) as error:
             result = Result(f"{type(error).__name__}: {error}. Check the arguments, or try another way.")
-        message = tool_message(
-            call, Result(clip(self._secrets.mask(result.text), ctx.limit), result.images), failed
-        )
+        text = clip(self._secrets.mask(result.text), ctx.limit)
+        message = tool_message(call, Result(text, result.images), failed)
         if not failed and call["name"] in ("write", "edit"):  # For compaction to carry over.
             paths = [value for key, value in call["arguments"].items() if ALIASES.get(key, key) == "path"]
             message["files"] = list(map(str, paths))
-        self.emit(
-            {"type": "tool_result", **about, "content": clip(message["content"], 30_000), "error": failed}
-        )
+        shown = clip(message["content"], RESULT_LIMIT)
+        self.emit({"type": "tool_result", **about, "content": shown, "error": failed})
         return message
 
-    def _gate(self, call: Json, ctx: Context) -> Result:
+    def _gate(self, call: Json, ctx: Context, is_nested: bool) -> Result:
         """The one way to a tool: check the call, get permission, checkpoint, run."""
         ctx.cancel.check()
         name = call["name"]
         if call.get("cut"):
             raise ToolError("Not run: the output limit cut this call off. Work in smaller parts.")
-        if not (tool := self.tools.get(name) or self._hidden_tool(name, ctx)):
+        # A core tool that is left out of the model's list is still there for code that the model runs.
+        if not (tool := self.tools.get(name) or (TOOLS.get(name) if is_nested else None)):
             raise ToolError(f"There is no tool '{name}'. Use one of: {', '.join(self.tools)}.")
         arguments = fit_arguments(describe_tool(name, tool), call)
         effect = self._effect({"name": name, "arguments": arguments})
@@ -4522,14 +4564,12 @@ class Agent:
                     result = result._replace(text=f"{result.text}\n{remark}")
         return result
 
-    def _hidden_tool(self, name: str, ctx: Context) -> Tool | None:
-        """A core tool that is left out of the model's list is still there for code that the model runs."""
-        return TOOLS.get(name) if ctx.limit == TEXT_LIMIT else None
-
     def _effect(self, call: Json) -> Effect:
         tool = self.tools.get(call["name"]) or TOOLS.get(call["name"], read)
         effect = self._additions.effects.get(tool) or EFFECTS.get(tool, "change")
-        return effect if isinstance(effect, str) else self._hook(effect, call["arguments"]) or "outside"
+        if isinstance(effect, str):
+            return effect
+        return self._hook(effect, call["arguments"]) or "outside"
 
     def _permit(
         self, ctx: Context, name: str, effect: Effect, arguments: Json, change: Change | None
@@ -4540,36 +4580,33 @@ class Agent:
         is_plan = change is not None and change.path == self.project / "PLAN.md" and not self.parent
         is_confined = effect == "run" and self._shell.sandbox and arguments.get("access") != "full"
         if self.mode == "plan" and not (is_plan or is_confined or effect == "network"):
-            raise ToolError(
-                "Plan mode is read-only. Explore with read and grep, and put your plan in PLAN.md."
-            )
-        detail = (
-            arguments.get("command") or arguments.get("code") or json.dumps(arguments, ensure_ascii=False)
-        )
+            advice = "Explore with read and grep, and put your plan in PLAN.md."
+            raise ToolError(f"Plan mode is read-only. {advice}")
+        code = arguments.get("command") or arguments.get("code")
+        detail = str(code or json.dumps(arguments, ensure_ascii=False))
         if change:
-            path = change.path.relative_to(self.project).as_posix()
             if self.mode == "ask":
-                self._confirm(
-                    ctx, f"Change {path}?", unified_diff(path, change.old, change.new), "edits", "diff"
-                )
+                path = change.path.relative_to(self.project).as_posix()
+                diff = unified_diff(path, change.old, change.new)
+                self._confirm(ctx, f"Change {path}?", diff, "edits", "diff")
         elif effect == "run":
-            self._permit_run(ctx, name, arguments, str(detail))
+            self._permit_run(ctx, name, arguments, detail)
         elif effect == "network" and not self._shell.network:
-            self._confirm(ctx, f"Let {name} use the network?", str(detail), "network access")
+            self._confirm(ctx, f"Let {name} use the network?", detail, "network access")
         elif effect == "outside":
             scope = f"{name} {arguments.get('server', '')}".strip()
-            self._confirm(ctx, f"Run {name}? It acts outside the sandbox.", str(detail), scope)
+            self._confirm(ctx, f"Run {name}? It acts outside the sandbox.", detail, scope)
         elif self.mode == "ask":
-            self._confirm(ctx, f"Run {name}?", str(detail), name)
+            self._confirm(ctx, f"Run {name}?", detail, name)
 
     def _permit_run(self, ctx: Context, name: str, arguments: Json, detail: str) -> None:
         """Put all the reasons to ask about a command into one question."""
         verdict = check_command(arguments.get("command", ""), self.project, self._shell.environment)
         if verdict.action == "refuse":
-            raise ToolError(
-                f"Refused: {verdict.reason}. Find a way that stays in the project, or ask the user."
-            )
+            advice = "Find a way that stays in the project, or ask the user."
+            raise ToolError(f"Refused: {verdict.reason}. {advice}")
         access = arguments.get("access") if self._shell.sandbox else None
+        # Each reason is filed under its scope: what an answer of "always" would allow from then on.
         reasons = {f"commands where {verdict.reason}": verdict.reason} if verdict.reason else {}
         if access == "full":
             reasons["commands outside the sandbox"] = "it runs outside the sandbox"
@@ -4591,18 +4628,18 @@ class Agent:
                 return True
             if not self.approve:
                 why = "Not run: this needs the user's approval, and there is no terminal to ask on"
-                raise ToolError(
-                    f"{why} ({title}) Find another way, or say what you need; --yes approves all."
-                )
+                advice = "Find another way, or say what you need; --yes approves all."
+                raise ToolError(f"{why} ({title}) {advice}")
             question = {"id": ctx.call_id, "title": title, "detail": self._secrets.mask(detail), "kind": kind}
             answer = self.approve({**question, "scope": scope})
-            answer = answer if isinstance(answer, Answer) else Answer(answer is True)
+            if not isinstance(answer, Answer):
+                answer = Answer(answer is True)
             ctx.cancel.check()
             if not answer.allow:
-                raise ToolError(
-                    f"The user said no. {answer.reason or 'Do not retry; find another way, or ask.'}"
-                )
-            self._always_allowed.update([scope] if answer.always else [])
+                advice = answer.reason or "Do not retry; find another way, or ask."
+                raise ToolError(f"The user said no. {advice}")
+            if answer.always:
+                self._always_allowed.add(scope)
             return answer.always
 
     @contextmanager
@@ -4628,35 +4665,34 @@ class Agent:
         if (before := self._turn.sensitive_before) is None:
             return []
         if names := sorted({name for name, _ in before.items() ^ sensitive_files(self.project).items()}):
-            self.notify(
-                f"This turn changed {', '.join(names)}, which can run code outside the sandbox. Look it over."
-            )
+            risk = "which can run code outside the sandbox"
+            self.notify(f"This turn changed {', '.join(names)}, {risk}. Look it over.")
+        if not self._checkpoints:
+            return []
         try:
-            changes = self._checkpoints.finish(self._shell.has_background_jobs()) if self._checkpoints else {}
+            changes = self._checkpoints.finish(self._shell.has_background_jobs())
         except OSError as error:
             self.notify(f"Undo may not cover this turn: {error}")
             return []
-        if self._checkpoints and self._checkpoints.too_big:
+        if self._checkpoints.too_big:
             self.notify("This folder is too big to checkpoint: undo covers write and edit, but not commands.")
-        return [name for name, states in changes.items() if not (states[1] or states[0] or "").endswith(":")]
+        return [name for name, (old, new) in changes.items() if not is_folder_state(new or old)]
 
     # ---- What the user types ----
 
-    def _run_command(self, name: str, argument: str) -> str:
+    def _run_slash_command(self, name: str, argument: str) -> str:
         if name not in self.commands:
             guess = difflib.get_close_matches(name, [*self.commands, "q"], 1, 0.5)
-            raise UserError(
-                f"There is no /{name}. " + (f"Did you mean /{guess[0]}?" if guess else "Try /help.")
-            )
+            advice = f"Did you mean /{guess[0]}?" if guess else "Try /help."
+            raise UserError(f"There is no /{name}. {advice}")
         command = self.commands[name]
-        text = (
-            command(self, argument) if command is COMMANDS.get(name) else self._hook(command, self, argument)
-        )
+        is_core = command is COMMANDS.get(name)
+        text = command(self, argument) if is_core else self._hook(command, self, argument)
         if text:
             self.emit({"type": "info", "text": text, "kind": "diff" if name == "diff" else "text"})
         return text or ""
 
-    def _run_own_command(self, command: str) -> str:
+    def _run_shell_command(self, command: str) -> str:
         """`!command` is the user's own, so it runs outside the sandbox. The model sees its output."""
         self._learn_secrets()
         self._prepare_context()
@@ -4671,16 +4707,15 @@ class Agent:
 
     def _attachments(self, line: str) -> Result:
         """The files named as @path. A word that names no file is just a word."""
-        texts, images = [], []
+        texts: list[str] = []
+        images: list[Json] = []
         for quoted, bare in dict.fromkeys(re.findall(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))', line)):
-            paths = [
-                self.project / os.path.expanduser(name) for name in (quoted or bare, bare.rstrip(".,;:?!)"))
-            ]
-            if not (
-                path := next((one for one in paths if one != self.project and os.path.exists(one)), None)
-            ):
+            name = quoted or bare.rstrip(".,;:?!)")
+            paths = [self.project / os.path.expanduser(spelling) for spelling in (quoted or bare, name)]
+            path = next((one for one in paths if one != self.project and os.path.exists(one)), None)
+            if not path:
                 continue
-            name, ctx = quoted or bare.rstrip(".,;:?!)"), self._context(new_id())
+            ctx = self._context(new_id())
             # The user may attach from outside the project, though not by way of a link in it.
             if name.startswith(("/", "~", "../")) and not within(path.resolve(), self._shell.hidden):
                 ctx.shell = replace(ctx.shell, readable=[path.resolve()])
@@ -4688,10 +4723,12 @@ class Agent:
                 content = read(ctx, str(path))
             except ToolError as error:
                 raise UserError(f"Nothing was sent, as @{name} cannot be attached: {error}") from None
-            texts.append(f"{name}:\n{fenced(content.rstrip())}" if isinstance(content, str) else "")
-            images += [] if isinstance(content, str) else list(content.images)
+            if isinstance(content, str):
+                texts.append(f"{name}:\n{fenced(content.rstrip())}")
+            else:
+                images += content.images
             self.notify(f"Attached {name}.")
-        return Result("\n\n".join(filter(None, texts)), images)
+        return Result("\n\n".join(texts), images)
 
     # ---- Sessions ----
 
@@ -4714,24 +4751,22 @@ class Agent:
         tree = session.open(matches[0])
         if self._checkpoints and tree.turns and tree.head and session.id == matches[0]:
             with suppress(OSError):
-                self._checkpoints.recover(
-                    str(tree.turns[-1].get("checkpoint")), tree.entries[tree.head]["time"]
-                )
+                last_turn = str(tree.turns[-1].get("checkpoint"))
+                self._checkpoints.recover(last_turn, last_seen=tree.entries[tree.head]["time"])
         self._switch_to(session)
 
     def _switch_to(self, session: Session) -> None:
         if session is not self._session:
             self._session.close()
-        self._session, self._compacted_to = session, 0
+        self._session = session
+        self._compacted_to = 0
         self._seen.clear()
         session.mend()
         self.emit({"type": "session", "id": session.id})
 
     def _travel(self, tree: Tree, target: str | None, with_files: bool, **mark: object) -> str:
         """Move to another entry of the tree. The files go back to the fork, and forward from there."""
-        here, there = (
-            [str(turn.get("checkpoint")) for turn in tree.turns_to(tip)] for tip in (tree.head, target)
-        )
+        here, there = tree.checkpoints_to(tree.head), tree.checkpoints_to(target)
         shared = len(os.path.commonprefix([here, there]))
         route = [(turn, False) for turn in here[shared:][::-1]] + [(turn, True) for turn in there[shared:]]
         outcomes: dict[str, str] = {}
@@ -4741,13 +4776,13 @@ class Agent:
         self._session.load(tree, target)
         self._session.record("move", **mark)
         self._switch_to(self._session)
-        groups = itertools.groupby(
-            sorted(outcomes, key=lambda name: outcomes[name]), key=lambda name: outcomes[name]
-        )
+        groups = itertools.groupby(sorted(outcomes, key=outcomes.__getitem__), key=outcomes.__getitem__)
         return "".join(f"\n{outcome}: {clip(', '.join(names), 2000)}" for outcome, names in groups)
 
 
 # ---- Slash commands. The docstring is the help text. ----
+
+LISTED_SESSIONS = 30
 
 
 def command_help(agent: Agent, argument: str) -> str:
@@ -4769,7 +4804,9 @@ def command_mode(agent: Agent, argument: str) -> str:
 def command_model(agent: Agent, argument: str) -> str:
     """[PROVIDER/NAME]: show or switch the model"""
     if argument:
-        agent.brain, agent._window_limit, agent._compacted_to = agent._make_brain(argument), sys.maxsize, 0
+        agent.brain = agent._make_brain(argument)
+        agent._window_limit = sys.maxsize
+        agent._compacted_to = 0
     return f"Model: {agent.model}"
 
 
@@ -4780,7 +4817,9 @@ def command_cost(agent: Agent, argument: str) -> str:
 
 def usage_text(tokens: Mapping[str, int], cost: float | None) -> str:
     share = tokens["cached"] / max(tokens["input"], 1)
-    price = "cost unknown" if cost is None else f"${cost:.4f}" if cost else "$0"
+    price = "cost unknown"
+    if cost is not None:
+        price = f"${cost:.4f}" if cost else "$0"
     return f"{tokens['input']:,} in ({share:.0%} cached) · {tokens['output']:,} out · {price}"
 
 
@@ -4792,7 +4831,9 @@ def command_remember(agent: Agent, argument: str) -> str:
     if not path.resolve().is_relative_to(agent.project):
         raise UserError(".nanocode/memory.md is a link that leads out of the project. Remove the link.")
     old = path.read_bytes() if path.exists() else b""
-    replace_file(path.resolve(), old + b"\n" * (old[-1:] not in (b"", b"\n")) + f"- {argument}\n".encode())
+    if old and not old.endswith(b"\n"):
+        old += b"\n"
+    replace_file(path.resolve(), old + f"- {argument}\n".encode())
     if agent.messages:  # The system prompt stays as it is until the next session.
         agent._session.add(note(f"The user added this to your memory: {agent._secrets.mask(argument)}"))
     return "Remembered."
@@ -4808,9 +4849,9 @@ def command_compact(agent: Agent, argument: str) -> None:
 def command_diff(agent: Agent, argument: str) -> str:
     """[last]: show what the agent changed in this session, or in its last turn"""
     tree = agent._session.tree()
-    turns = [str(turn.get("checkpoint")) for turn in tree.turns_to(tree.head)][
-        -1 if argument == "last" else 0 :
-    ]
+    turns = tree.checkpoints_to(tree.head)
+    if argument == "last":
+        turns = turns[-1:]
     diff = agent._checkpoints.diff(turns) if agent._checkpoints else ""
     return agent._secrets.mask(clip(diff, 200_000)).rstrip("\n") or "No changes."
 
@@ -4820,7 +4861,7 @@ def command_undo(agent: Agent, argument: str) -> str:
     tree = agent._session.tree()
     if not (turns := tree.turns_to(tree.head)):
         raise UserError("There is nothing to undo. For an earlier session's turn, /resume it first.")
-    report = agent._travel(tree, turns[-1]["parent"], True, left=tree.head, files=True)
+    report = agent._travel(tree, turns[-1]["parent"], with_files=True, left=tree.head, files=True)
     report = report or "\nNo file changes are on record for it."
     return f"Undid: {one_line(turns[-1].get('prompt', ''))}{report}"
 
@@ -4838,7 +4879,7 @@ def command_tree(agent: Agent, argument: str) -> str:
     """Show this session's turns and branches"""
     lines = []
     for row in agent.turns():
-        indent = "│ " * (row["depth"] - row["branches_off"]) + "├─" * row["branches_off"]
+        indent = "│ " * (row["depth"] - 1) + "├─" if row["branches_off"] else "│ " * row["depth"]
         lines.append(f"{indent}{'●' if row['current'] else '○'} {row['number']}  {one_line(row['prompt'])}")
     return "\n".join(lines) or "No turns yet."
 
@@ -4846,12 +4887,10 @@ def command_tree(agent: Agent, argument: str) -> str:
 def command_rewind(agent: Agent, argument: str) -> str:
     """N [files]: continue from just after turn N (0 is the start), on a new branch"""
     tree = agent._session.tree()
-    if not (tree.turns and (match := re.fullmatch(r"(\d{1,9})(\s+files)?", argument))) or int(match[1]) > len(
-        tree.turns
-    ):
-        raise UserError(
-            f"{command_tree(agent, '')}\nName a turn: /rewind N, or /rewind N files to take the files too."
-        )
+    match = re.fullmatch(r"(\d{1,9})(\s+files)?", argument)
+    if not (tree.turns and match and int(match[1]) <= len(tree.turns)):
+        advice = "Name a turn: /rewind N, or /rewind N files to take the files too."
+        raise UserError(f"{command_tree(agent, '')}\n{advice}")
     number, files = int(match[1]), bool(match[2])
     target = tree.end_of(tree.turns[number - 1]) if number else tree.turns[0]["parent"]
     report = agent._travel(tree, target, files, left=tree.head, files=files)
@@ -4866,9 +4905,10 @@ def command_new(agent: Agent, argument: str) -> str:
 
 def command_fork(agent: Agent, argument: str) -> str:
     """Continue in a copy of this session"""
-    tree, fork = agent._session.tree(), Session(agent._session.store, agent.notify)
+    tree = agent._session.tree()
     if not tree.head:
         raise UserError("There is no stored session to fork yet.")
+    fork = Session(agent._session.store, agent.notify)
     fork.copy_from(tree.branch(tree.head))
     fork.load(tree, tree.head)
     agent._switch_to(fork)
@@ -4878,11 +4918,10 @@ def command_fork(agent: Agent, argument: str) -> str:
 def command_sessions(agent: Agent, argument: str) -> str:
     """List this project's sessions"""
     lines = []
-    for number, one in enumerate(agent.sessions()[:30], 1):
+    for number, one in enumerate(agent.sessions()[:LISTED_SESSIONS], 1):
+        mark = "●" if one["id"] == agent.session_id else " "
         when = time.strftime("%b %d %H:%M", time.localtime(one["time"]))
-        lines.append(
-            f"{'●' if one['id'] == agent.session_id else ' '}{number:>2}  {when}  {one['id']}  {one['title']}"
-        )
+        lines.append(f"{mark}{number:>2}  {when}  {one['id']}  {one['title']}")
     return "\n".join(lines) or "No sessions yet."
 
 
@@ -4890,7 +4929,7 @@ def command_resume(agent: Agent, argument: str) -> str:
     """NUMBER|ID: continue one of /sessions"""
     if not argument:
         raise UserError(f"{command_sessions(agent, '')}\nName one: /resume NUMBER")
-    numbered = {str(number): one["id"] for number, one in enumerate(agent.sessions()[:30], 1)}
+    numbered = {str(number): one["id"] for number, one in enumerate(agent.sessions()[:LISTED_SESSIONS], 1)}
     if argument.isdigit() and len(argument) < 4 and argument not in numbered:  # Too short for part of an id.
         raise UserError(f"There is no session number {argument}. /sessions lists them.")
     agent.resume(numbered.get(argument, argument))
@@ -4949,34 +4988,24 @@ def positive(kind: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def core_flags(add_help: bool) -> argparse.ArgumentParser:
-    description = "A coding agent for the project in the current folder."
-    parser = argparse.ArgumentParser(
-        "nanocode", description=description, add_help=add_help, allow_abbrev=False
-    )
-    add, switch = parser.add_argument, functools.partial(parser.add_argument, action="store_true")
+    about = "A coding agent for the project in the current folder."
+    parser = argparse.ArgumentParser("nanocode", description=about, add_help=add_help, allow_abbrev=False)
+    add = parser.add_argument
+    switch = functools.partial(add, action="store_true")
+    repeatable = functools.partial(add, action="append", default=[])
     add("-p", dest="task", metavar="TEXT", help="do one task and exit; piped input is added to it")
     switch("--json", help="with -p: print events, one JSON object a line")
     add("--model", metavar="PROVIDER/NAME", help=f"providers: {', '.join(PROVIDERS)}")
     add("--base-url", metavar="URL", help="the provider's address")
     add("--context-window", metavar="N", type=positive(int), help="the model's window, in tokens")
     switch("--constrained", help="constrain replies to JSON, for a model with no tool calling")
-    add(
-        "--mode",
-        choices=list(MODES),
-        default="act",
-        help="read-only, approve each change, or go ahead (default)",
-    )
+    modes = "read-only, approve each change, or go ahead (default)"
+    add("--mode", choices=list(MODES), default="act", help=modes)
     add("--tools", metavar="A,B", help="offer the model only these tools")
     switch("--yes", help="answer yes to every question about a tool call")
     switch("--trust", help="trust this project's extensions, MCP servers and settings for this run")
     switch("--network", help="let sandboxed commands use the network")
-    add(
-        "--allow-write",
-        metavar="DIR",
-        action="append",
-        default=[],
-        help="let sandboxed commands write here too",
-    )
+    repeatable("--allow-write", metavar="DIR", help="let sandboxed commands write here too")
     switch("--no-sandbox", help="run commands without the sandbox; they ask first")
     switch("-c", dest="continue_latest", help="continue the latest session")
     add("--resume", metavar="ID", nargs="?", const="", help="continue a chosen session")
@@ -5030,14 +5059,12 @@ class App:
     ) -> Tool:
         """Add `function(ctx, typed arguments) -> str` as a tool, for the agents that `when` accepts."""
         name = function.__name__
-        if (
-            not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
-            or effect not in typing.get_args(Effect)
-            and not callable(effect)
-        ):
+        is_effect = callable(effect) or effect in typing.get_args(Effect)
+        if not (is_effect and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
             raise TypeError(f"{name} needs a plain name, and an effect from {typing.get_args(Effect)}")
         describe_tool(name, function)  # A bad signature should fail now, while its file is being loaded.
-        self._additions.tools[name], self._additions.effects[function] = function, effect
+        self._additions.tools[name] = function
+        self._additions.effects[function] = effect
         self._additions.conditions[name] = when
         return function
 
@@ -5047,7 +5074,7 @@ class App:
 
     def has_command(self, name: str) -> bool:
         """Whether /name is taken so far. `command` would replace it."""
-        return name in (*COMMANDS, *self._additions.commands, "q", "quit", "exit")
+        return name in COMMANDS or name in self._additions.commands or f"/{name}" in QUIT_COMMANDS
 
     def prompt(self, text: str | Callable[[Agent], str]) -> None:
         """Add to the system prompt. A function is asked when a session begins."""
@@ -5089,9 +5116,8 @@ class App:
         record = self.project_state_folder / "trusted" / digest(os.fsencode(name) + b"\0" + content)
         if self.options.trust or record.exists():
             return True
-        if self.confirm and self.confirm(
-            f"This project brings {name}, which can run code or redirect requests. Trust it?"
-        ):
+        question = f"This project brings {name}, which can run code or redirect requests. Trust it?"
+        if self.confirm and self.confirm(question):
             self.project_state_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             replace_file(record, os.fsencode(name))
             return True
@@ -5128,7 +5154,9 @@ class App:
         agent._shell = self._new_shell()
         agent._session = Session(self._store, agent.notify)
         agent._checkpoints = Checkpoints(self.project, self.project_state_folder, agent._shell.hidden)
-        agent._additions, agent._chosen_tools, agent._make_brain = self._additions, chosen, self._make_brain
+        agent._additions = self._additions
+        agent._chosen_tools = chosen
+        agent._make_brain = self._make_brain
         agent._secrets.learn(self.settings)
         self.on_close(agent.close)
         return agent
@@ -5151,9 +5179,8 @@ class App:
     def _read_settings(self) -> dict[str, str]:
         """The environment wins over the project's .env, and that over the user's."""
         found = read_env_file(self.project / ".env")
-        settings = {
-            name: value for name, value in found.items() if name in (*KEY_VARIABLES, "NANOCODE_MODEL")
-        }
+        harmless = (*KEY_VARIABLES, "NANOCODE_MODEL")
+        settings = {name: value for name, value in found.items() if name in harmless}
         risky = {name: value for name, value in found.items() if needs_trust(name)}
         if risky and self.trusts(f".env ({', '.join(risky)})", to_json(risky)):
             settings |= risky
@@ -5165,6 +5192,13 @@ class App:
         return None if self.options.no_sandbox else find_sandbox()
 
     def _new_shell(self) -> Shell:
+        hidden = self._hidden_paths()
+        writable = [Path(name).expanduser().resolve() for name in self.options.allow_write]
+        if missing := [folder for folder in writable if not folder.is_dir()]:
+            raise UserError(f"--allow-write needs a folder that exists, and {missing[0]} is none.")
+        return Shell(self.project, self._sandbox, self.options.network, writable, hidden, self._readable)
+
+    def _hidden_paths(self) -> list[Path]:
         private = [
             *CREDENTIAL_PATHS.split(),
             *(f"Library/Application Support/{name}" for name in MACOS_BROWSERS),
@@ -5173,12 +5207,8 @@ class App:
         home = os.path.expanduser("~")
         named = [os.path.realpath(os.path.join(home, os.path.expanduser(name))) for name in private]
         hidden = [self.config_folder, self.state_folder, *map(Path, named)]
-        writable = [Path(name).expanduser().resolve() for name in self.options.allow_write]
-        if missing := [folder for folder in writable if not folder.is_dir()]:
-            raise UserError(f"--allow-write needs a folder that exists, and {missing[0]} is none.")
         above = {self.project, *self.project.parents}  # Hiding one of these would hide the project.
-        hidden = [path for path in hidden if path not in above]
-        return Shell(self.project, self._sandbox, self.options.network, writable, hidden, self._readable)
+        return [path for path in hidden if path not in above]
 
     def _model_name(self) -> str:
         """The model that was asked for, else the first with a key, else a local server that is running."""
@@ -5192,13 +5222,12 @@ class App:
         for name in LOCAL_PROVIDERS:
             with suppress(UserError):
                 return HttpBrain(name, self.settings).name
-        raise NoModel(
-            "No model is set up. Choose one of these:\n"
-            f"  - Put a key in the environment or in {self.config_folder / '.env'}:\n"
-            f"    {', '.join(one.key_variable for one in PROVIDERS.values() if one.default_model)}\n"
-            + "  - Set up a free local model: nanocode --local\n" * hasattr(self.options, "local")
-            + "  - Start Ollama, LM Studio or llama.cpp, or pass --model custom/NAME --base-url URL"
-        )
+        keys = ", ".join(one.key_variable for one in PROVIDERS.values() if one.default_model)
+        ways = [f"Put a key in the environment or in {self.config_folder / '.env'}:\n    {keys}"]
+        if hasattr(self.options, "local"):
+            ways.append("Set up a free local model: nanocode --local")
+        ways.append("Start Ollama, LM Studio or llama.cpp, or pass --model custom/NAME --base-url URL")
+        raise NoModel("No model is set up. Choose one of these:" + "".join(f"\n  - {way}" for way in ways))
 
     def _make_brain(self, name: str) -> Brain:
         options = self.options
@@ -5209,7 +5238,7 @@ class App:
         return HttpBrain(name, self.settings, options.base_url, options.context_window, options.constrained)
 
     def _load_extensions(self) -> None:
-        vars(self._additions).update(vars(Additions()))
+        vars(self._additions).update(vars(Additions()))  # Emptied in place, as the agents hold it too.
         self._status = []
         self.command("extensions", self._command_extensions)
         self.command("reload", self._command_reload)
@@ -5260,10 +5289,12 @@ class App:
 # Terminal
 # ======================================================================================================
 
-STYLES = {"bold": (1, 22), "dim": (2, 22), "italic": (3, 23), "red": (31, 39), "green": (32, 39)}
-STYLES |= {"yellow": (33, 39), "cyan": (36, 39)}
+STYLES = {"bold": (1, 22), "dim": (2, 22), "italic": (3, 23)}  # The codes that begin and end each.
+STYLES |= {"red": (31, 39), "green": (32, 39), "yellow": (33, 39), "cyan": (36, 39)}
 EXIT_STATUS = {"done": 0, "error": 1, "max_steps": 3, "max_cost": 3, "loop": 3, "interrupted": 130}
 PROMPT = "❯ "
+CTRL_C, CTRL_D, CTRL_L, CTRL_Z, ESCAPE = "\x03", "\x04", "\x0c", "\x1a", "\x1b"
+PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -5308,10 +5339,23 @@ def wrap_words(line: str, columns: int) -> list[str]:
 
 def describe_call(name: str, arguments: Json) -> str:
     """A call in a few words: its path, command or first argument."""
-    leading = [
-        arguments[key] for key in ("pattern", "command", "path", "server", "tool") if arguments.get(key)
-    ]
+    keys = ("pattern", "command", "path", "server", "tool")
+    leading = [arguments[key] for key in keys if arguments.get(key)]
     return one_line(" ".join(map(str, leading or list(arguments.values())[:1])), 200)
+
+
+def lookup_summary(lines: list[str]) -> str:
+    """What a read or a grep found: its own remark if it begins with one, or else how many lines."""
+    if lines[0].startswith(("No matches", "[")):
+        return lines[0]
+    return "1 line" if len(lines) == 1 else f"{len(lines)} lines"
+
+
+def excerpt(lines: list[str], from_start: bool) -> list[str]:
+    if len(lines) <= 5:
+        return lines
+    more = f"… {len(lines) - 4} more lines"
+    return [*lines[:4], more] if from_start else [more, *lines[-4:]]
 
 
 class Printer:
@@ -5324,7 +5368,8 @@ class Printer:
         self.write: Callable[[list[str]], None] = self._print
         self.lock = threading.RLock()
         self.status = ""
-        self._partial, self._partial_kind, self._in_code = "", "", False
+        self._partial = self._partial_kind = ""  # The unfinished line, and whether it is text or thinking.
+        self._in_code = False
         self._running: dict[str, str] = {}
         self._diffs: dict[str, str] = {}
         self._asked: set[str] = set()
@@ -5341,11 +5386,12 @@ class Printer:
         return os.terminal_size((100, 24))
 
     def paint(self, style: str, text: str) -> str:
-        return f"\x1b[{STYLES[style][0]}m{text}\x1b[{STYLES[style][1]}m" if self.has_colour and text else text
+        start, end = STYLES[style]
+        return f"\x1b[{start}m{text}\x1b[{end}m" if self.has_colour and text else text
 
     def fit(self, text: str, margin: int = 1) -> str:
         rows = split_rows(printable(text[:1000]).expandtabs(4), max(self.size.columns - margin - 1, 4))
-        return rows[0] + "…" * (len(rows) > 1)
+        return f"{rows[0]}…" if len(rows) > 1 else rows[0]
 
     def say(self, text: str, style: str = "") -> None:
         with self.lock:
@@ -5357,14 +5403,14 @@ class Printer:
             if kind in ("text", "thinking"):
                 self._stream(kind, event["text"] if self.show_answer or kind == "thinking" else "")
             elif kind == "request":
-                self.status, self._tail = event.get("text", "Thinking"), ""
+                self.status = event.get("text", "Thinking")
+                self._tail = ""
             elif kind == "reply":
                 self._stream("text", "" if self.show_answer or event["final"] else event["text"])
                 self._end_text()
             elif kind == "tool_call":
-                self._running[event["id"]] = (
-                    f"{event['name']} {describe_call(event['name'], event['arguments'])}"
-                )
+                subject = describe_call(event["name"], event["arguments"])
+                self._running[event["id"]] = f"{event['name']} {subject}"
             elif kind == "tool_output":
                 self._tail = event["text"]
             elif kind == "diff":
@@ -5373,11 +5419,7 @@ class Printer:
                 self.write(self._result_lines(event))
             elif kind == "info" and self.show_answer:
                 self._tail = ""
-                self.write(
-                    self.diff_lines(event["text"])
-                    if event["kind"] == "diff"
-                    else printable(event["text"]).split("\n")
-                )
+                self.write(self._lines(event["text"], event["kind"]))
             elif kind in ("notice", "retry", "error"):
                 self._end_text()
                 self.say(event["text"], "red" if kind == "error" else "yellow")
@@ -5392,7 +5434,8 @@ class Printer:
         *lines, self._partial = (self._partial + text).split("\n")
         for line in lines:
             self.write(self._markdown(line))
-            self._in_code ^= line.lstrip().startswith("```")
+            if line.lstrip().startswith("```"):
+                self._in_code = not self._in_code
 
     def _end_text(self) -> None:
         partial, self._partial = self._partial, ""
@@ -5416,47 +5459,51 @@ class Printer:
         if self._in_code:
             return [self.paint("cyan", line)]
         if self.has_colour:
-            line = re.sub(r"^#{1,6} +(.*)", r"**\1**", re.sub(r"^(\s*)[*-] ", r"\1• ", line))
+            line = re.sub(r"^(\s*)[*-] ", r"\1• ", line)
+            line = re.sub(r"^#{1,6} +(.*)", r"**\1**", line)
             marks = r"`(?P<cyan>[^`]+)`|\*\*(?P<bold>.+?)\*\*|(?<![\w*])\*(?P<italic>\w[^*]*)\*(?![\w*])"
-            line = re.sub(
-                marks, lambda found: self.paint(found.lastgroup or "", found[found.lastgroup or 0]), line
-            )
+            line = re.sub(marks, self._paint_group, line)
         return wrap_words(line, self.size.columns - 1)
 
-    def diff_lines(self, diff: str) -> list[str]:
+    def _paint_group(self, match: re.Match[str]) -> str:
+        style = str(match.lastgroup)
+        return self.paint(style, match[style])
+
+    def _lines(self, text: str, kind: str) -> list[str]:
+        if kind != "diff":
+            return printable(text).split("\n")
         styles = {"+": "green", "-": "red", "@": "dim"}
-        lines = printable(diff).removesuffix("\n").split("\n")
+        lines = printable(text).removesuffix("\n").split("\n")
         return [self.paint(styles[line[0]], line) if line[:1] in styles else line for line in lines]
 
     def _result_lines(self, event: Event) -> list[str]:
+        """A heading for a finished call, and under it the start of its diff or a little of its output."""
         self._tail = ""
         name, _, subject = self._running.pop(event["id"], event["name"]).partition(" ")
-        diff, lines = self._diffs.pop(event["id"], ""), event["content"].rstrip("\n").split("\n")
+        diff = self._diffs.pop(event["id"], "")
+        lines = event["content"].rstrip("\n").split("\n")
         endings = ("[exit status ", "[Killed at ", "[Stopped by ")
         failed = event["error"] or any(line.startswith(endings) for line in lines[-2:])
         is_lookup = name in ("read", "grep") and not failed
-        size = (
-            lines[0]
-            if lines[0].startswith(("No matches", "["))
-            else f"{len(lines)} line{'s' * (len(lines) > 1)}"
-        ) * is_lookup
-        indent = "  " * ("parent" in event)
-        mark = self.paint("red" if failed else "green", "✗" if failed else "●")
-        subject = self.fit(subject, len(name) + len(size) + len(indent) + 6)
-        words = [mark, self.paint("bold", printable(name)), subject, self.paint("dim", printable(size))]
+        found = lookup_summary(lines) if is_lookup else ""
+        indent = "  " if "parent" in event else ""
+        mark = self.paint("red", "✗") if failed else self.paint("green", "●")
+        subject = self.fit(subject, len(name) + len(found) + len(indent) + 6)
+        words = [mark, self.paint("bold", printable(name)), subject, self.paint("dim", printable(found))]
         rows = [indent + " ".join(filter(None, words))]
         if diff and event["id"] not in self._asked:
-            body = self.diff_lines(
-                "\n".join(self.fit(line, 3) for line in diff.replace("\r\n", "\n").split("\n")[2:42])
-            )
-            more = [self.paint("dim", "… /diff shows the rest")] if diff.count("\n") > 42 else []
-            return rows + [f"  {line}" for line in body + more]
+            return rows + [f"  {line}" for line in self._diff_preview(diff)]
         if is_lookup or diff or (indent and not failed):
             return rows
-        shown = lines if len(lines) <= 5 else lines[:4] if event["error"] else lines[-4:]
-        hidden = [f"… {len(lines) - 4} more lines"] if len(lines) > 5 else []
-        shown = shown + hidden if event["error"] else hidden + shown
+        shown = excerpt(lines, from_start=event["error"])
         return rows + [f"{indent}  {self.paint('dim', self.fit(line, 3 + len(indent)))}" for line in shown]
+
+    def _diff_preview(self, diff: str, most: int = 40) -> list[str]:
+        body = diff.replace("\r\n", "\n").split("\n")[2:]  # The first two lines name the file.
+        lines = self._lines("\n".join(self.fit(line, 3) for line in body[:most]), "diff")
+        if len(body) > most + 1:
+            lines.append(self.paint("dim", "… /diff shows the rest"))
+        return lines
 
     def show_question(self, question: Json) -> None:
         with self.lock:
@@ -5466,13 +5513,9 @@ class Printer:
             detail = question["detail"]
             if question["kind"] == "diff":  # The title names the file.
                 detail = re.sub(r"\A--- .*\n\+\+\+ .*\n", "", detail)
-            lines = self.diff_lines(detail) if question["kind"] == "diff" else printable(detail).split("\n")
-            self.write(
-                [
-                    self.paint("yellow", f"? {printable(question['title'])}"),
-                    *(f"  {line}" for line in lines if detail),
-                ]
-            )
+            title = self.paint("yellow", f"? {printable(question['title'])}")
+            lines = self._lines(detail, question["kind"]) if detail else []
+            self.write([title, *(f"  {line}" for line in lines)])
             always = f" · a: always allow {printable(question['scope'])}" if question["scope"] else ""
             self.write([self.paint("dim", f"  y: yes · n [reason]: no{always}")])
 
@@ -5486,9 +5529,8 @@ class Printer:
         if done["files"]:
             self.say(f"Changed: {one_line(', '.join(done['files']), 300)}", "dim")
         if done["steps"]:
-            self.say(
-                f"{usage_text(done['usage'], done['cost'])} · window {done['window_used']:.0%} full", "dim"
-            )
+            usage = usage_text(done["usage"], done["cost"])
+            self.say(f"{usage} · window {done['window_used']:.0%} full", "dim")
 
     def live_rows(self, seconds: float) -> list[str]:
         """The unfinished line, the running tools with their latest output, and the spinner."""
@@ -5496,12 +5538,10 @@ class Printer:
         lines = self._markdown(self._partial[-4000:]) if self._partial else []
         rows = [row for line in lines for row in split_rows(line, columns)]
         rows += [self.paint("dim", self.fit(f"○ {call}")) for call in self._running.values()]
-        rows += [
-            self.paint("dim", self.fit(f"  {line}"))
-            for line in self._tail.rstrip("\n").split("\n")[-5:]
-            if self._tail
-        ]
-        spinner, status = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(seconds * 10) % 10], "Running" if self._running else self.status
+        tail = self._tail.rstrip("\n").split("\n")[-5:] if self._tail else []
+        rows += [self.paint("dim", self.fit(f"  {line}")) for line in tail]
+        spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(seconds * 10) % 10]
+        status = "Running" if self._running else self.status
         return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status} {seconds:.0f}s · Ctrl-C stops"))]
 
 
@@ -5521,11 +5561,22 @@ class LineEditor:
         r"|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]",
         re.S,
     )
-    SAME_AS = {
-        **{"\x1b[A": "\x10", "\x1b[B": "\x0e", "\x1b[C": "\x06", "\x1b[D": "\x02", "\x08": "\x7f"},
-        **{"\x1b[H": "\x01", "\x1b[1~": "\x01", "\x1b[F": "\x05", "\x1b[4~": "\x05", "\x1b[3~": "\x04"},
-        **{"\x1b[1;5D": "\x1bb", "\x1b[1;3D": "\x1bb", "\x1b[1;5C": "\x1bf", "\x1b[1;3C": "\x1bf"},
-        **{"\x1b\x7f": "\x17", "\x1b[13;2u": "\x1b\r", "\x1b\n": "\x1b\r", "\n": "\r", "\r\n": "\r"},
+    BINDINGS = {
+        "enter": ("\r", "\n", "\r\n"),
+        "new line": ("\x1b\r", "\x1b\n", "\x1b[13;2u"),  # Alt-Enter, Shift-Enter
+        "up": ("\x1b[A", "\x10"),  # Ctrl-P
+        "down": ("\x1b[B", "\x0e"),  # Ctrl-N
+        "right": ("\x1b[C", "\x06"),  # Ctrl-F
+        "left": ("\x1b[D", "\x02"),  # Ctrl-B
+        "home": ("\x1b[H", "\x1b[1~", "\x01"),  # Ctrl-A
+        "end": ("\x1b[F", "\x1b[4~", "\x05"),  # Ctrl-E
+        "word right": ("\x1b[1;5C", "\x1b[1;3C", "\x1bf"),  # Alt-F
+        "word left": ("\x1b[1;5D", "\x1b[1;3D", "\x1bb"),  # Alt-B
+        "delete right": ("\x1b[3~", CTRL_D),
+        "delete left": ("\x7f", "\x08"),  # Backspace
+        "delete home": ("\x15",),  # Ctrl-U
+        "delete end": ("\x0b",),  # Ctrl-K
+        "delete word left": ("\x1b\x7f", "\x17"),  # Alt-Backspace, Ctrl-W
     }
 
     def __init__(self, history: Sequence[str] = ()) -> None:
@@ -5542,37 +5593,32 @@ class LineEditor:
 
     def press(self, key: str) -> bool:
         """Apply a key, and say whether it sends the text."""
-        key = self.SAME_AS.get(key.replace("\x1bO", "\x1b["), key)
+        sequence = key.replace("\x1bO", "\x1b[")  # Terminals have two ways to send the cursor keys.
+        action = next((action for action, keys in self.BINDINGS.items() if sequence in keys), "")
         before, after = self.text[: self.cursor], self.text[self.cursor :]
-        start, end = before.rfind("\n") + 1, self.cursor + len(after.partition("\n")[0])
-        word_start = len(re.sub(r"\A\s*\S*", "", before[::-1]))
-        word_end = len(self.text) - len(re.sub(r"\A\s*\S*", "", after))
-        moves = {"\x02": self.cursor - 1, "\x06": self.cursor + 1, "\x01": start, "\x05": end}
-        moves |= {"\x1bb": word_start, "\x1bf": word_end}
-        deletions = {
-            "\x7f": self.cursor - 1,
-            "\x04": self.cursor + 1,
-            "\x15": start,
-            "\x0b": end,
-            "\x17": word_start,
-        }
-        if key.startswith("\x1b[200~"):
-            self.insert(re.sub(r"\r\n?", "\n", key[6:-6]))
-        elif key == "\r" and not before.endswith("\\"):
+        start = before.rfind("\n") + 1
+        end = self.cursor + len(after.partition("\n")[0])
+        places = {"left": self.cursor - 1, "right": self.cursor + 1, "home": start, "end": end}
+        places["word left"] = len(re.sub(r"\A\s*\S*", "", before[::-1]))
+        places["word right"] = len(self.text) - len(re.sub(r"\A\s*\S*", "", after))
+        if key.startswith(PASTE_START):
+            self.insert(re.sub(r"\r\n?", "\n", key[len(PASTE_START) : -len(PASTE_END)]))
+        elif action == "enter" and not before.endswith("\\"):
             return True
-        elif key in ("\r", "\x1b\r"):
-            self._delete_to(self.cursor - (key == "\r"))
+        elif action in ("enter", "new line"):
+            if action == "enter":
+                self._delete_to(self.cursor - 1)  # The backslash.
             self.insert("\n")
-        elif key in moves:
-            self.cursor = min(max(moves[key], 0), len(self.text))
-        elif key in deletions:
-            self._delete_to(deletions[key])
-        elif key == "\x10" and start:
+        elif action in places:
+            self.cursor = min(max(places[action], 0), len(self.text))
+        elif action.startswith("delete "):
+            self._delete_to(places[action.removeprefix("delete ")])
+        elif action == "up" and start:
             self.cursor = min(before.rfind("\n", 0, start - 1) + 1 + self.cursor - start, start - 1)
-        elif key == "\x0e" and "\n" in after:
-            self.cursor = min(end + 1 + self.cursor - start, end + 1 + len(after.split("\n")[1]))
-        elif key in ("\x10", "\x0e"):
-            self._recall(-1 if key == "\x10" else 1)
+        elif action == "down" and "\n" in after:
+            self.cursor = end + 1 + min(self.cursor - start, len(after.split("\n")[1]))
+        elif action in ("up", "down"):
+            self._recall(-1 if action == "up" else 1)
         elif key >= " ":
             self.insert(key)
         return False
@@ -5595,12 +5641,9 @@ class LineEditor:
         if not choices:
             folder, slash, word = word.rpartition("/")
             with suppress(OSError):
-                paths = (project / os.path.expanduser(folder + slash)).iterdir()
-                names = [
-                    path.name + ("/" if path.is_dir() else " ")
-                    for path in paths
-                    if path.name.startswith(word)
-                ]
+                listing = (project / os.path.expanduser(folder + slash)).iterdir()
+                paths = [path for path in listing if path.name.startswith(word)]
+                names = [path.name + ("/" if path.is_dir() else " ") for path in paths]
                 choices = sorted(name for name in names if word or not name.startswith("."))
         addition = os.path.commonprefix(choices)[len(word) :]
         if len(choices) == 1 and " " in addition[:-1]:  # A name with a space in it needs quotes.
@@ -5617,11 +5660,17 @@ class LineEditor:
             return [row for line in lines for row in split_rows(line, max(columns - width_of(prompt) - 1, 2))]
 
         first = max(self.cursor // 2000 - 1, 0) * 2000  # A huge paste stays quick.
-        rows, above = layout(self.text[first : self.cursor + 2000]), layout(self.text[first : self.cursor])
+        rows = layout(self.text[first : self.cursor + 2000])
+        above = layout(self.text[first : self.cursor])
         top = max(min(len(above) - most // 2 - 1, len(rows) - most), 0)
         shown = [("…".ljust(width_of(prompt)) if top else prompt) + rows[top]]
         shown += [" " * width_of(prompt) + row for row in rows[top + 1 : top + most]]
         return shown, len(above) - 1 - top, width_of(prompt) + width_of(above[-1])
+
+
+def move_cursor(direction: Literal["up", "right"], count: int) -> str:
+    letter = "A" if direction == "up" else "C"
+    return f"\x1b[{count}{letter}" if count > 0 else ""  # A terminal takes 0 for 1.
 
 
 class Screen:
@@ -5638,10 +5687,12 @@ class Screen:
         columns = self.printer.size.columns  # If the window has narrowed, old rows have wrapped.
         up = sum(max(width_of(old) - 1, 0) // columns + 1 for old in self._rows[: self._cursor[0]])
         up += self._cursor[1] // columns
-        text = "\r" + f"\x1b[{up}A" * bool(up) + "\x1b[J" * bool(finished)
-        text += "".join(f"{line}\n" for line in finished) + "\x1b[K\n".join(rows) + "\x1b[J"
-        below = len(rows) - 1 - row
-        text += f"\x1b[{below}A" * (below > 0) + "\r" + f"\x1b[{column}C" * bool(column)
+        erase_below, erase_right = "\x1b[J", "\x1b[K"
+        text = "\r" + move_cursor("up", up)
+        if finished:
+            text += erase_below + "".join(f"{line}\n" for line in finished)
+        text += f"{erase_right}\n".join(rows) + erase_below
+        text += move_cursor("up", len(rows) - 1 - row) + "\r" + move_cursor("right", column)
         self._rows, self._cursor = rows, (row, column)
         self.printer.stream.write(f"\x1b[?2026h{text}\x1b[?2026l")  # The terminal shows it as one frame.
         self.printer.stream.flush()
@@ -5655,7 +5706,8 @@ class Terminal:
     BELL_AFTER = 20
 
     def __init__(self, app: App, agent: Agent, printer: Printer) -> None:
-        self.app, self.agent, self.printer, self.screen = app, agent, printer, Screen(printer)
+        self.app, self.agent, self.printer = app, agent, printer
+        self.screen = Screen(printer)
         self.history_path = app.project_state_folder / "history.txt"
         lines = read_text(self.history_path).split("\n")[-1000:] if self.history_path.exists() else []
         self.editor = LineEditor([line.replace("\0", "\n") for line in lines if line])
@@ -5671,13 +5723,13 @@ class Terminal:
         self._modes = ExitStack()
 
     def run(self) -> None:
-        self.agent.approve = self.agent.approve if self.app.options.yes else self._ask
-        self.app.confirm = lambda title: (
-            self._ask({"id": "", "title": title, "detail": "", "kind": "text", "scope": ""}).allow
-        )
+        if not self.app.options.yes:
+            self.agent.approve = self._ask
+        blank = {"id": "", "detail": "", "kind": "text", "scope": ""}
+        self.app.confirm = lambda title: self._ask({**blank, "title": title}).allow
         self.app.notify = self.agent.notify
         self.app.command("edit", command_edit)
-        signal.signal(signal.SIGINT, lambda *_: setattr(self, "_typed", self._typed + "\x03"))
+        signal.signal(signal.SIGINT, self._type_ctrl_c)
         with suppress(AgentStop), self._modes:
             self._take_keyboard()
             self._draw()
@@ -5692,12 +5744,16 @@ class Terminal:
                 if self._work:
                     self._work.finished.wait(10)
 
+    def _type_ctrl_c(self, *signal_details: object) -> None:
+        self._typed += CTRL_C
+
     def _take_keyboard(self) -> None:
         saved = termios.tcgetattr(sys.stdin)
         modes = termios.tcgetattr(sys.stdin)
-        modes[0] &= ~(termios.ICRNL | termios.IXON)
-        modes[3] &= ~(termios.ECHO | termios.ICANON | termios.ISIG | termios.IEXTEN)
-        modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
+        input_flags, local_flags, characters = 0, 3, 6  # Where each is in that list.
+        modes[input_flags] &= ~(termios.ICRNL | termios.IXON)
+        modes[local_flags] &= ~(termios.ECHO | termios.ICANON | termios.ISIG | termios.IEXTEN)
+        modes[characters][termios.VMIN], modes[characters][termios.VTIME] = 1, 0
         termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
         self._modes.callback(self._give_keyboard_back, saved)
         self.printer.write = self._draw
@@ -5714,9 +5770,8 @@ class Terminal:
         with self.printer.lock:
             columns, height = self.printer.size
             mode = "" if self.agent.mode == "act" else f"{self.agent.mode} "
-            editor, prompt = (
-                (self._answer_editor, "y/n ❯ ") if self._answer_editor else (self.editor, mode + PROMPT)
-            )
+            editor = self._answer_editor or self.editor
+            prompt = ("y/n " if self._answer_editor else mode) + PROMPT
             typed, row, column = editor.rows(self.printer.paint("cyan", prompt), columns, max(height // 3, 1))
             rows = [] if self._answer_editor else [""]
             if self._work and not self._answer_editor:
@@ -5741,32 +5796,32 @@ class Terminal:
             self._typed += self._decoder.decode(data)
             self._last_key = time.monotonic()
         quiet = time.monotonic() - self._last_key
-        if self._typed.startswith("\x1b[200~") and "\x1b[201~" not in self._typed:
+        if self._typed.startswith(PASTE_START) and PASTE_END not in self._typed:
             if quiet < self.PASTE_PAUSE:
                 return
-            self._typed += "\x1b[201~"
-        elif self._typed.startswith("\x1b") and quiet > 0.1:  # The Escape key, not the start of a sequence.
+            self._typed += PASTE_END
+        elif self._typed.startswith(ESCAPE) and quiet > 0.1:  # The key itself, not the start of a sequence.
             self._typed = self._typed[1:]
-            self._press("\x1b")
+            self._press(ESCAPE)
         while key := LineEditor.KEY.match(self._typed):
             self._typed = self._typed[key.end() :]
             self._press(key[0])
 
     def _press(self, key: str) -> None:
         editor = self._answer_editor or self.editor
-        if key in ("\x03", "\x1b") and self._work:
+        if key in (CTRL_C, ESCAPE) and self._work:
             self._stop()
-        elif key == "\x03":
+        elif key == CTRL_C:
             self._remember(editor.text)
             self.printer.say("Cleared; ↑ brings it back." if editor.text else "Ctrl-D or /q quits.", "dim")
             editor.set("")
-        elif key == "\x04" and not editor.text:
+        elif key == CTRL_D and not editor.text:
             raise AgentStop
-        elif key == "\x0c":
+        elif key == CTRL_L:
             with self.printer.lock:
                 print("\x1b[H\x1b[2J", end="")
                 self.screen = Screen(self.printer)
-        elif key == "\x1a":
+        elif key == CTRL_Z:
             self._modes.close()
             os.kill(0, signal.SIGTSTP)
             self._take_keyboard()
@@ -5775,21 +5830,24 @@ class Terminal:
                 self.printer.say(one_line("  ".join(choices), 1000), "dim")
         elif editor.press(key):
             text = editor.text
-            self._remember(text if editor is self.editor else "")
+            if editor is self.editor:
+                self._remember(text)
             editor.set("")
-            if text.strip() in ("/q", "/quit", "/exit"):
+            if text.strip() in QUIT_COMMANDS:
                 raise AgentStop
-            self._submit(text) if editor is self.editor else self._answer(text)
+            if editor is self.editor:
+                self._submit(text)
+            else:
+                self._answer(text)
 
     def _remember(self, text: str) -> None:
         if text.strip() and self.editor.history[-1:] != [text]:
             self.editor.history.append(text)
+            line = self.agent._secrets.mask(text).replace("\n", "\0") + "\n"
             with suppress(OSError):
                 self.history_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with open_private(self.history_path) as file:
-                    file.write(
-                        self.agent._secrets.mask(text).replace("\n", "\0").encode("utf-8", "replace") + b"\n"
-                    )
+                    file.write(line.encode("utf-8", "replace"))
 
     def _submit(self, text: str) -> None:
         self._attend_to_work()
@@ -5797,49 +5855,52 @@ class Terminal:
         if line.partition(" ")[0] == "/edit":
             with self.printer.lock:  # A running turn must not write over the editor.
                 self._modes.close()
-                self.editor.set(edit_in_editor(line[6:], self.printer))
+                self.editor.set(edit_in_editor(line.removeprefix("/edit")[1:], self.printer))
                 self._take_keyboard()
-        elif line and self._work:
-            is_command = re.match(r"!|/[\w:-]+(\s|$)", line)
-            self._queued.append(line) if is_command else self.agent.steer(line)
-            self.printer.say(f"› {line}  ({'after this turn' if is_command else 'for the next step'})", "dim")
+        elif self._work and re.match(r"!|/[\w:-]+(\s|$)", line):
+            self._queued.append(line)
+            self.printer.say(f"› {line}  (after this turn)", "dim")
+        elif self._work and line:
+            self.agent.steer(line)
+            self.printer.say(f"› {line}  (for the next step)", "dim")
         elif line:
-            shown = printable(clip(line, 3000)).split("\n")
-            shown = shown if len(shown) <= 12 else [*shown[:10], f"… {line.count(chr(10)) + 1} lines in all"]
-            self._started, self._stopping, self.printer.status = time.monotonic(), False, "Working"
-            with self.printer.lock:
-                self._work = Task(lambda: self.agent.handle_input(line))
-                self._draw(
-                    [
-                        "",
-                        *(
-                            self.printer.paint("bold", ("  " if at else PROMPT) + row)
-                            for at, row in enumerate(shown)
-                        ),
-                    ]
-                )
+            self._start_work(line)
+
+    def _start_work(self, line: str) -> None:
+        shown = printable(clip(line, 3000)).split("\n")
+        if len(shown) > 12:
+            total = line.count("\n") + 1
+            shown[10:] = [f"… {total} lines in all"]
+        echo = [PROMPT + shown[0], *(f"  {row}" for row in shown[1:])]
+        self._started = time.monotonic()
+        self._stopping = False
+        self.printer.status = "Working"
+        with self.printer.lock:
+            self._work = Task(lambda: self.agent.handle_input(line))
+            self._draw(["", *(self.printer.paint("bold", row) for row in echo)])
 
     def _attend_to_work(self) -> None:
         if self._stopping and self._work:  # Again, in case the turn had not begun the first time.
             self._stop()
-        if (
-            self._question
-            and not self._answer_editor
-            and time.monotonic() - self._last_key > self.TYPING_PAUSE
-        ):
+        is_quiet = time.monotonic() - self._last_key > self.TYPING_PAUSE
+        if self._question and not self._answer_editor and is_quiet:
             self._answer_editor = LineEditor()
-            self.printer.show_question(self._question)
             print("\a", end="", flush=True)
-        if not (self._work and self._work.finished.is_set()):
-            return
-        work, self._work = self._work, None
+            self.printer.show_question(self._question)
+        if self._work and self._work.finished.is_set():
+            self._finish_work(self._work)
+
+    def _finish_work(self, work: Task[str]) -> None:
+        self._work = None
         try:
             work.result()
         except AgentStop:
             raise
         except Exception as error:
             self.printer.say(f"nanocode failed: {error!r}. The session is saved.", "red")
-        print("\a" * (time.monotonic() - self._started > self.BELL_AFTER), end="", flush=True)
+        self.app.command("edit", command_edit)  # Again, in case /reload has dropped it.
+        if time.monotonic() - self._started > self.BELL_AFTER:
+            print("\a", end="", flush=True)
         unheard = self.agent.take_steering()
         if self._stopping:  # What was typed for a turn that is now stopped goes back to the user.
             self.editor.set("\n".join(filter(None, [*unheard, *self._queued, self.editor.text])))
@@ -5899,6 +5960,10 @@ def ask_choice(choices: Sequence[T]) -> T:
     return numbered[number]
 
 
+def ask_yes_or_no(title: str) -> bool:
+    return ask_line(f"{title} [y/N] ").lower() in ("y", "yes")
+
+
 def ask_plainly(printer: Printer, question: Json) -> Answer:
     printer.show_question(question)
     while not (answer := parse_answer(ask_line("y/n ❯ "))):
@@ -5915,7 +5980,8 @@ def run_interruptibly(agent: Agent, text: str, context: str = "") -> bool:
         questions.put(question)
         return answers.get()
 
-    approve, agent.approve = agent.approve, ask_main_thread if agent.approve else None
+    if approve := agent.approve:
+        agent.approve = ask_main_thread
     task = Task(lambda: agent.handle_input(text, context=context))
     try:
         with suppress(KeyboardInterrupt):
@@ -5941,7 +6007,8 @@ def run_lines(agent: Agent) -> None:
             print(PROMPT, end="", flush=True)
             if not (line := sys.stdin.readline()):
                 raise AgentStop
-            print("" if is_terminal(sys.stdin) else printable(line.rstrip("\r\n")) + "\n", end="")
+            if not is_terminal(sys.stdin):  # A terminal has shown the line already.
+                print(printable(line.rstrip("\r\n")))
             run_interruptibly(agent, line.removeprefix("\ufeff"))
         except KeyboardInterrupt:
             print("\nCtrl-D or /q quits.")
@@ -5949,9 +6016,18 @@ def run_lines(agent: Agent) -> None:
             return
 
 
+def read_piped_input() -> str:
+    if not sys.stdin or is_terminal(sys.stdin):
+        return ""
+    if sys.platform != "win32" and not select.select([sys.stdin], [], [], 3)[0]:
+        print("Waiting for piped input to end. If there is none, add < /dev/null.", file=sys.stderr)
+    return sys.stdin.read(MESSAGE_LIMIT + 1).removeprefix("\ufeff").strip()
+
+
 def run_once(agent: Agent, task: str, as_json: bool) -> int:
     """`-p`: the answer or the events go to stdout, and the outcome is the exit status."""
-    show, lock = agent.on_event, threading.Lock()
+    show = agent.on_event
+    lock = threading.Lock()
     # A / or ! command is no turn, and has no `done` event of its own.
     done: Event = {"type": "done", "reason": "done", "answer": "", "problem": "", "session": agent.session_id}
     done |= {"steps": 0, "usage": Usage().tokens, "cost": 0.0, "files": [], "window_used": 0}
@@ -5959,54 +6035,48 @@ def run_once(agent: Agent, task: str, as_json: bool) -> int:
     def on_event(event: Event) -> None:
         if event["type"] == "done":
             done.update(event)
-        elif event["type"] in ("info", "error"):
-            done.update(
-                {"answer": event["text"]}
-                if event["type"] == "info"
-                else {"reason": "error", "problem": event["text"]}
-            )
+        elif event["type"] == "info":
+            done.update(answer=event["text"])
+        elif event["type"] == "error":
+            done.update(reason="error", problem=event["text"])
         with lock:
             if as_json and event["type"] != "done":
                 print(json.dumps(event), flush=True)
             elif show and not as_json:
                 show(event)
 
-    piped = ""
-    if sys.stdin and not is_terminal(sys.stdin):
-        if sys.platform != "win32" and not select.select([sys.stdin], [], [], 3)[0]:
-            print("Waiting for piped input to end. If there is none, add < /dev/null.", file=sys.stderr)
-        piped = sys.stdin.read(MESSAGE_LIMIT + 1).removeprefix("\ufeff").strip()
+    piped = read_piped_input()
     if not (task.strip() or piped):
         raise UserError("-p needs a task, as its argument or on a pipe.")
     agent.on_event = on_event
     with suppress(AgentStop):
         if run_interruptibly(agent, task, piped):
             done.update(reason="interrupted", answer="", problem="Stopped.")
-    if as_json or done["answer"]:
-        print(json.dumps(done) if as_json else printable(str(done["answer"])), flush=True)
+    if as_json:
+        print(json.dumps(done), flush=True)
+    elif done["answer"]:
+        print(printable(str(done["answer"])), flush=True)
     return EXIT_STATUS[str(done["reason"])]
 
 
 def offer_set_up(app: App) -> None:
     """The first run on a terminal: save a key, or set up a local model."""
-    hosted = [name for name, provider in PROVIDERS.items() if provider.default_model]
-    choices = ["local"] * hasattr(app.options, "local") + hosted
-    labels = {name: f"Save a key for {name}" for name in hosted} | {
-        "local": "Set up a local model (free, no key)"
-    }
-    print(
-        "No model is set up yet.",
-        *(f"  {at}  {labels[name]}" for at, name in enumerate(choices, 1)),
-        sep="\n",
-        file=sys.stderr,
-    )
-    if (choice := ask_choice(choices)) == "local":
+    choices = {"local": "Set up a local model (free, no key)"} if hasattr(app.options, "local") else {}
+    choices |= {name: f"Save a key for {name}" for name, one in PROVIDERS.items() if one.default_model}
+    print("No model is set up yet.", file=sys.stderr)
+    for number, label in enumerate(choices.values(), 1):
+        print(f"  {number}  {label}", file=sys.stderr)
+    if (choice := ask_choice(list(choices))) == "local":
         app.options.local = ""
         app.start()
-        return
+    else:
+        save_key(app, PROVIDERS[choice].key_variable)
+
+
+def save_key(app: App, variable: str) -> None:
     from getpass import getpass
 
-    variable, path = PROVIDERS[choice].key_variable, app.config_folder / ".env"
+    path = app.config_folder / ".env"
     if not re.fullmatch(r"[\w.:/+=-]+", key := getpass(f"{variable} (hidden): ").strip(), re.ASCII):
         raise UserError("That does not look like a key. Nothing was saved.")
     old = path.read_bytes().rstrip(b"\n") + b"\n" if path.exists() else b""
@@ -6025,22 +6095,20 @@ def resume_as_asked(agent: Agent, options: argparse.Namespace, printer: Printer)
         printer.say(command_sessions(agent, ""))
         if not is_terminal(sys.stdin):
             raise UserError("Name one of these: --resume ID")
-        choice = ask_choice(agent.sessions()[:30])["id"]
+        choice = ask_choice(agent.sessions()[:LISTED_SESSIONS])["id"]
     printer.say(command_resume(agent, choice), "dim")
 
 
 def banner(agent: Agent) -> str:
-    sandbox = agent._shell.sandbox
-    guard = (
-        f"Sandbox: {sandbox.describe(agent._shell.network)}"
-        if sandbox
-        else "No sandbox, so commands ask first"
-    )
+    guard = "No sandbox, so commands ask first"
+    if sandbox := agent._shell.sandbox:
+        guard = f"Sandbox: {sandbox.describe(agent._shell.network)}"
     return f"nanocode {__version__} · {agent.model} · /help for commands, /q to quit\n{guard}"
 
 
 def run_app(app: App) -> int:
-    options, has_person = app.options, is_terminal(sys.stdin)
+    options = app.options
+    has_person = is_terminal(sys.stdin)
     if options.json and options.task is None:
         raise UserError("--json goes with -p.")
     app.start()
@@ -6077,11 +6145,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in ("SIGTERM", "SIGHUP"):  # So that jobs end and the terminal is put back.
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
-    confirm = (
-        (lambda title: ask_line(f"{title} [y/N] ").lower() in ("y", "yes"))
-        if is_terminal(sys.stdin)
-        else None
-    )
+    confirm = ask_yes_or_no if is_terminal(sys.stdin) else None
     try:
         with closing(App(sys.argv[1:] if argv is None else argv, confirm=confirm)) as app:
             return run_app(app)

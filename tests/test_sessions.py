@@ -171,6 +171,8 @@ def test_any_one_damaged_line_costs_only_itself(make_agent, reopen, junk):
     "fields",
     [
         {"time": "noon"},
+        {"time": 10**400},
+        {"message": {"role": "assistant", "content": "x", "usage": {"input": float("inf")}}},
         {"id": 7},
         {"parent": ["x"]},
         {"type": "context", "messages": [], "tools": 5},

@@ -305,6 +305,14 @@ def test_edit_opens_the_editor_on_a_sane_terminal(chat):
     assert send(terminal, server, "") == "this and\nmore"
 
 
+def test_edit_is_still_listed_after_a_reload(chat):
+    terminal, _ = chat()
+    terminal.type("/reload\r")
+    terminal.ready("bundled")
+    terminal.type("/ed")
+    terminal.see("/edit +Write a message")
+
+
 def test_ctrl_l_clears_the_screen_and_keeps_the_input(chat):
     terminal, _ = chat()
     terminal.type("draft\x0c")

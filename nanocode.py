@@ -2228,15 +2228,18 @@ class Shell:
     def has_background_jobs(self) -> bool:
         return any(job.returncode is not None and signal_group(job.pid, 0) for job in list(self._jobs))
 
-    def only_kills_own_jobs(self, command: str) -> bool:
-        """Each command has a sandbox of its own, from which an earlier one's job cannot be signalled."""
-        kill = r"kill( -\w+)?( --)?(( -?\d+)+)"  # A signal, and then process or group ids.
-        match = re.fullmatch(kill, command.strip().replace(" -s ", " -"))
-        if match and sys.platform != "win32":
-            with suppress(OSError, OverflowError):
-                groups = {-pid if pid < 0 else os.getpgid(pid) for pid in map(int, match[3].split())}
-                is_signal = not match[1] or bool(re.fullmatch(r" -(\d\d?|[A-Z]+\d?)", match[1]))
-                return is_signal and groups <= {job.pid for job in list(self._jobs)}
+    def kill_own_jobs(self, command: str) -> bool:
+        """Carry out a plain `kill` of earlier jobs, which a command's own sandbox would not let it signal."""
+        kill = r"kill(?: -(?:s )?(?:SIG)?(\w+))?(?: --)?((?: -?\d+)+)"  # A signal; process or group ids.
+        if sys.platform != "win32" and (match := re.fullmatch(kill, command.strip())):
+            with suppress(OSError, OverflowError, KeyError):
+                name, targets = match[1] or "TERM", [int(target) for target in match[2].split()]
+                number = int(name) if name.isdigit() else signal.Signals[f"SIG{name}"]
+                groups = {-target if target < 0 else os.getpgid(target) for target in targets}
+                if groups <= {job.pid for job in list(self._jobs)}:
+                    for target in targets:
+                        os.kill(target, number)
+                    return True
         return False
 
     def run(
@@ -2842,7 +2845,8 @@ def bash(
 ) -> str:
     """Run a command in a new shell in the project folder. timeout is in seconds; `&` leaves a job running.
     The sandbox has no network and writes only to the project and $TMPDIR; more access asks the user."""
-    access = "full" if ctx.shell.only_kills_own_jobs(command) else access
+    if ctx.shell.kill_own_jobs(command):
+        return ""
     seconds = timeout if timeout > 0 else 120
     room = ctx.limit - 500  # The rest is for the remarks.
     text, status = ctx.shell.run(command, seconds, access, ctx.read_only, room, ctx.cancel, ctx.emit)
@@ -4007,6 +4011,20 @@ class TurnEnded(Exception):
     """A limit or a failure ends the turn. Its arguments are the reason and a sentence for the user."""
 
 
+def reason_to_doubt(messages: list[Message]) -> str:
+    """A small model says "done" too early. Once a turn, point out what speaks against that."""
+    start = max((at for at, message in enumerate(messages) if is_request(message)), default=0)
+    request, since = messages[start]["content"], messages[start + 1 :]
+    results = [message for message in since if message["role"] == "tool"]
+    if "?" in request or any(message.get("note") for message in since):
+        return ""
+    if not results:
+        return f"You have used no tool, so nothing is done yet. Use one now, if this needs it: {request}"
+    if results[-1]["error"] or re.search(r"does not parse|\[exit status", results[-1]["content"]):
+        return f"Your last call failed, so this is not done yet. Try another way: {request}"
+    return ""
+
+
 class LoopGuard:
     """Counts how often a step repeats, calls and results alike, with nothing new in between."""
 
@@ -4338,6 +4356,8 @@ class Agent:
             return "Your reply hit the output limit. Go on, in smaller parts."
         if not reply["content"].strip():
             return "Your reply was empty. Go on with the task, or give your answer."
+        if getattr(self.brain, "constrained", False) and (doubt := reason_to_doubt(self.messages)):
+            return doubt
         hooks = () if self.parent else self._additions.turn_end
         for hook in hooks:
             if objection := self._hook(hook, self._context(new_id()), reply["content"]):

@@ -286,6 +286,51 @@ def test_call_ids_are_made_distinct_and_portable(make_agent):
     assert all(one.replace("_", "").isalnum() for one in ids)
 
 
+# ---- Help for models without tool calling ----
+
+
+def small(agent):
+    agent.brain.constrained = True
+    return agent
+
+
+@pytest.mark.parametrize("request_text", ["What is in pay.py?", "Where is net_total?", "Who sets taxRate?"])
+def test_a_small_model_is_shown_the_file_before_the_request(make_agent, project, request_text):
+    (project / "pay.py").write_text("net_total = taxRate = 7\n")
+    (project / "other.py").write_text("unrelated = 1\n")
+    agent = small(make_agent("Seven."))
+    agent.handle_input(request_text)
+    shown = [message["content"] for message in agent.brain.requests[0]["messages"]]
+    assert shown == ["pay.py:\n```\nnet_total = taxRate = 7\n```", request_text]
+
+
+def test_a_small_model_is_not_shown_long_files_or_outside_ones(make_agent, project, scratch_home):
+    (project / "long.txt").write_text("word\n" * 5000)
+    (scratch_home / "diary").write_text("PRIVATE")
+    agent = small(make_agent("No.", window=8192))
+    agent.handle_input(f"Are long.txt and {scratch_home}/diary alike?")
+    assert len(agent.brain.requests[0]["messages"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "doubt"),
+    [
+        ([], "used no tool"),
+        ([call("read", path="missing")], "last call failed"),
+        ([call("write", path="a.py", content="def (")], "last call failed"),
+        ([call("bash", command="false")], "last call failed"),
+    ],
+)
+def test_a_small_model_that_stops_too_early_is_sent_back_once(make_agent, first, doubt):
+    agent = small(make_agent(*first, "Done.", "Really."))
+    assert agent.handle_input("Tidy up") == "Really."
+    assert doubt in agent.messages[-2]["content"]
+
+
+def test_a_small_model_that_did_the_work_is_believed(make_agent):
+    assert small(make_agent(call("write", path="a", content="x"), "Done.")).handle_input("Make a") == "Done."
+
+
 # ---- Modes and questions ----
 
 

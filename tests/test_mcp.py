@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,7 +55,12 @@ def is_alive(pid):
 
 @contextmanager
 def http_server(kind):
-    with subprocess.Popen([sys.executable, SERVER, kind], stdout=subprocess.PIPE, text=True) as process:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            [sys.executable, SERVER, kind], cwd=folder, stdout=subprocess.PIPE, text=True
+        ) as process,
+    ):
         try:
             port = int(process.stdout.readline())
             yield f"http://127.0.0.1:{port}/{'sse' if kind == 'sse' else 'mcp'}", process

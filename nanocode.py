@@ -51,6 +51,7 @@ import time
 import types
 import typing
 import unicodedata
+import warnings
 from base64 import b64encode
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -2800,7 +2801,6 @@ def syntax_problem(path: Path, data: bytes) -> str:
     try:
         if path.suffix == ".py":
             import ast
-            import warnings
 
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -6161,6 +6161,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
+    warnings.filterwarnings("ignore", "Possible (nested )?set", FutureWarning)  # About a model's regex.
     gc.set_threshold(20_000)  # By default, the imports alone set off dozens of collections.
     for name in ("SIGTERM", "SIGHUP"):  # So that jobs end and the terminal is put back.
         if hasattr(signal, name):
@@ -6170,7 +6171,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with closing(App(sys.argv[1:] if argv is None else argv, confirm=confirm)) as app:
             return run_app(app)
     except (KeyboardInterrupt, EOFError):
-        print(file=sys.stderr)  # The shell's prompt gets a line of its own.
+        if is_terminal(sys.stderr):
+            print(file=sys.stderr)  # The shell's prompt gets a line of its own.
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.

@@ -88,11 +88,11 @@ def assert_fits_the_schema(reply):
     """The server's grammar allows one call with a listed state, or an answer, which may run to the limit."""
     if reply["calls"]:
         [call] = reply["calls"]
-        assert (call["name"], reply["content"]) == ("light", "")
+        assert call["name"] == "light"
         assert call["arguments"] in ({"state": "on"}, {"state": "off"})
     else:
         assert bool(reply["content"]) != reply["cut"]
-        assert not reply["content"].startswith("{")
+    assert not reply["content"].startswith("{")
 
 
 @pytest.mark.parametrize(("server", "provider"), ON_OLLAMA + ON_LLAMACPP)

@@ -16,6 +16,7 @@ Each section uses only those above it. To see the whole idea, start at `Agent._l
     Tools        read, write, edit, bash and grep
     Session      the history, its log as a tree, and compaction
     Checkpoints  what each turn changed, and taking it back
+    Coach        help for a model that is too small for tool calling
     Agent        the loop, the gate that every tool call passes, and slash commands
     Extensions   the API, its loader, and the wiring of a complete agent
     Terminal     input, rendering and `main`
@@ -873,10 +874,32 @@ class Example(NamedTuple):
     result: str = ""
 
 
-# A small model follows an example far better than a rule.
+# A small model follows an example far better than a rule, and leans towards the last ones. With a command
+# last, it reaches for sed and rm where an edit would do.
 EXAMPLES = [
     Example(
-        "Add a script now.sh that shows the time",
+        "Work out 2 to the power of 20",
+        "It is 1048576.",
+        "Python can work that out.",
+        new_call("", "python", {"code": "print(2 ** 20)"}),
+        "1048576",
+    ),
+    Example(
+        "Unpack all the .gz files",
+        "Unpacked them.",
+        "The shell command gunzip does that.",
+        new_call("", "bash", {"command": "find . -name '*.gz' -exec gunzip {} +"}),
+        "[no output]",
+    ),
+    Example(
+        "top.txt does not exist yet.\n\nSave the biggest folder's size in top.txt",
+        "Saved it.",
+        "The shell command du does that.",
+        new_call("", "bash", {"command": "du -s * | sort -n | tail -1 > top.txt"}),
+        "[no output]",
+    ),
+    Example(
+        "now.sh does not exist yet.\n\nAdd a script now.sh that shows the time",
         "Created now.sh.",
         "It is a new file, so I write it.",
         new_call("", "write", {"path": "now.sh", "content": "date +%T\n"}),
@@ -896,13 +919,6 @@ EXAMPLES = [
             },
         ),
         "Edited cart.py at line 1.",
-    ),
-    Example(
-        "menu.txt:\n```\nsoup\n```\n\nCopy menu.txt to dist",
-        "Copied it.",
-        "The shell command cp does that.",
-        new_call("", "bash", {"command": "cp menu.txt dist/"}),
-        "[no output]",
     ),
     Example("app.ini:\n```\nlocale = de\n```\n\nWhat locale do we use?", "de, set in app.ini."),
 ]
@@ -925,6 +941,20 @@ def constrained_opening(system: str, tools: list[Json]) -> tuple[str, list[Messa
     return f"{rules}\n\nTools:\n{listing}\n\nReply with one JSON object: {form}.", messages
 
 
+def narrowed(tools: list[Json], messages: list[Message]) -> list[Json]:
+    """The tools for the next reply. Given every choice, a small model fills in nonsense."""
+    latest = text_of(itertools.takewhile(lambda one: one["role"] != "assistant", reversed(messages)))
+    forced = [{**tool, "forced": True} for tool in tools if tool["name"] == messages[-1].get("must_call")]
+    offered = []
+    for tool in forced or tools:
+        schema = tool["parameters"]
+        # A result names an optional argument when it is needed, as in "Go on with offset=200".
+        names = [name for name in schema["properties"] if name in schema["required"] or name in latest]
+        properties = {name: schema["properties"][name] for name in names}
+        offered.append({**tool, "parameters": {**schema, "properties": properties}})
+    return offered
+
+
 def constrained_schema(tools: list[Json]) -> Json:
     closed = {"additionalProperties": False}
     text = {"type": "string"}
@@ -939,7 +969,7 @@ def constrained_schema(tools: list[Json]) -> Json:
         return {**tool["parameters"], **closed, "properties": properties}
 
     calls = [exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool)) for tool in tools]
-    return {"anyOf": [*calls, exactly(answer=text)]}
+    return {"anyOf": calls if tools[0].get("forced") else [*calls, exactly(answer=text)]}
 
 
 def constrained_run(run: list[Message]) -> list[Message]:
@@ -1187,7 +1217,7 @@ class HttpBrain:
         constrained = self.constrained and bool(tools)
         if constrained:
             system, opening = constrained_opening(system, tools)
-            messages = opening + messages
+            messages, tools = opening + messages, narrowed(tools, messages)
         body = self._encode(system, messages, tools)
         draft = Draft((lambda event: None) if constrained else emit)
         try:
@@ -3922,6 +3952,140 @@ class Checkpoints:
 
 
 # ======================================================================================================
+# Coach
+# ======================================================================================================
+
+FILE_NAME = r"\w[\w./-]*\.(py|[jt]sx?|json|md|txt|sh|toml|ya?ml|ini|cfg|html|css|csv|[ch]|cpp|go|rs|java|rb)"
+
+
+def words_in(text: str) -> list[str]:
+    """Each word or path once, without the @attachments."""
+    return list(dict.fromkeys(word.rstrip(".") for word in re.findall(r"(?<![@\w./-])[\w./-]+", text)))
+
+
+def identifiers_in(text: str) -> list[str]:
+    """The words in snake_case or camelCase."""
+    return [word for word in words_in(text) if re.fullmatch(r"\w*([^\W_]_[^\W_]|[a-z][A-Z])\w*", word)]
+
+
+class Coach:
+    """One turn's help. A small model edits without looking, stops too early and copies its own mistakes."""
+
+    FILES_SHOWN = 3
+    FRESH_STARTS = 2
+
+    def __init__(
+        self, project: Path, request: str, look: Callable[[str, Json], str], file_limit: int
+    ) -> None:
+        self.project, self.request, self.look, self.file_limit = project, request, look, file_limit
+        self.is_question = "?" in request
+        self.wants_fix = bool(re.search(r"(?i)\b(fix|repair)\b", request))
+        self._starts_left = self.FRESH_STARTS
+        self._has_doubted = False
+        self._old_names: set[str] = set()  # Identifiers that the model has begun to replace.
+
+    def briefing(self, evidence: str = "") -> str:
+        """The short files that the request is about, and those that `evidence` points at."""
+        text = f"{evidence} {self.request}".replace(os.path.join(self.project, ""), "")
+        places = {word: self._locate(word) for word in words_in(text) if not os.path.isabs(word)}
+        paths = list(dict.fromkeys(filter(None, places.values()))) or self._files_holding(
+            identifiers_in(text)
+        )
+        files = self._read(paths)
+        if self.wants_fix:  # The fault often lies in a file that the named one imports.
+            stems = [(Path(path), stem) for path in files for stem in re.findall(r"\w+", files[path])]
+            siblings = dict.fromkeys((path.parent / (stem + path.suffix)).as_posix() for path, stem in stems)
+            files |= self._read([path for path in siblings if path not in files], len(files))
+        named = [word for word in words_in(self.request) if re.fullmatch(FILE_NAME, word)]
+        missing = [f"{name} does not exist yet." for name in named if not places.get(name)]
+        return "\n\n".join([*files.values(), *missing])
+
+    @functools.cached_property
+    def _paths_by_name(self) -> dict[str, str]:
+        entries = itertools.islice(walk(self.project, self.project, ()), 5000)
+        files = [entry for entry, ignored in entries if not ignored and entry.is_file()]
+        return {file.name: Path(file).relative_to(self.project).as_posix() for file in reversed(files)}
+
+    def _locate(self, word: str) -> str:
+        """The file that a word names. People often leave out its folder."""
+        if os.path.isfile(self.project / word):
+            return word
+        return self._paths_by_name.get(word, "") if re.fullmatch(FILE_NAME, word) else ""
+
+    def _is_short_file(self, name: str) -> bool:
+        return os.path.isfile(self.project / name) and os.path.getsize(self.project / name) < self.file_limit
+
+    def _files_holding(self, names: Iterable[str]) -> list[str]:
+        choices = "|".join(sorted(names))
+        found = self.look("grep", {"pattern": rf"\b({choices})\b"}) if choices else ""
+        return list(dict.fromkeys(re.findall(r"(?m)^(.+?):\d+:", found)))
+
+    def _read(self, paths: list[str], already_shown: int = 0) -> dict[str, str]:
+        chosen = [path for path in paths if self._is_short_file(path)][: self.FILES_SHOWN - already_shown]
+        texts = {path: self.look("read", {"path": path}) for path in chosen}
+        return {path: f"{path}:\n{fenced(text.rstrip())}" for path, text in texts.items() if text}
+
+    def review(self, change: Change, is_whole_file: bool) -> None:
+        """Refuse damage that a small model could not repair, and notice when it renames something."""
+        problem = syntax_problem(change.path, change.new)
+        if change.old and problem and not syntax_problem(change.path, change.old):
+            raise ToolError(f"Not saved, as the file would not parse: {problem}. Correct that and try again.")
+        before, after = ((data or b"").decode("utf-8", "replace") for data in (change.old, change.new))
+        old, new, asked = (Counter(re.findall(r"\w+", text)) for text in (before, after, self.request))
+        defined = (
+            re.findall(r"\b(?:def|class|function|func|fn) +(\w+) *[(:{<]", before) if is_whole_file else []
+        )
+        if lost := [name for name in defined if name not in new and name not in asked]:
+            raise ToolError(f"Not saved, as {', '.join(lost)} would be lost. Keep the rest of the file too.")
+        if (new - old) & asked:
+            self._old_names |= set(old - new) & set(identifiers_in(self.request))
+
+    def doubt(self, messages: list[Message]) -> str:
+        """What speaks against the answer that ends these messages. It is said once."""
+        if self.is_question or self._has_doubted or len(messages) < 2:
+            return ""
+        before_answer = messages[-2]
+        if is_request(before_answer):
+            doubt = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
+        elif before_answer.get("error") and not before_answer["content"].startswith("The user said no"):
+            doubt = "Your last call failed, so this is not done yet. Try another way"
+        else:
+            return ""
+        self._has_doubted = True
+        return f"{doubt}: {self.request}"
+
+    def fresh_start(self, messages: list[Message]) -> list[Message]:
+        """The history with a failed try replaced by what it brought to light. Empty if it did not fail."""
+        start = max((at for at, message in enumerate(messages) if is_request(message)), default=len(messages))
+        tried = messages[start + 1 :]
+        calls = [call for message in tried for call in message.get("calls", ())]
+        if not (calls and self._starts_left) or any(message.get("steering") for message in tried):
+            return []
+        result = next(message for message in reversed(tried) if message["role"] == "tool")
+        briefing, advice = self._lesson(calls[-1], result["content"])
+        if not briefing:
+            return []
+        self._starts_left -= 1
+        earlier = messages[: start - 1] if messages[start - 1].get("briefing") else messages[:start]
+        return [*earlier, note(briefing, briefing=True), messages[start], *advice]
+
+    def _lesson(self, call: Json, result: str) -> tuple[str, list[Message]]:
+        """What to show before the request, and what to say after it."""
+        fix_it = [note("Edit the code that is wrong.", must_call="edit")] if self.wants_fix else []
+        if call["name"] == "bash" and "[exit status" in result and not self.is_question:
+            failure = f"`{call['arguments'].get('command')}` fails:\n{fenced(clip(result, 1000))}"
+            files = self.briefing(result)
+            return f"{failure}\n\n{files}".strip(), fix_it if files else []
+        if call["name"] == "edit" and re.match(r"old_text |Not saved|\S+ does not exist", result):
+            path = str(call["arguments"].get("path"))
+            return self.briefing(path), [note(f"Write all of {path}.", must_call="write")]
+        if missed := self._read(self._files_holding(self._old_names)):
+            advice = f"{', '.join(sorted(self._old_names))} is still there. Edit with replace_all true."
+            return "\n\n".join(missed.values()), [note(advice)]
+        return "", []
+
+
+# ======================================================================================================
 # Agent
 # ======================================================================================================
 
@@ -4011,20 +4175,6 @@ class TurnEnded(Exception):
     """A limit or a failure ends the turn. Its arguments are the reason and a sentence for the user."""
 
 
-def reason_to_doubt(messages: list[Message]) -> str:
-    """A small model says "done" too early. Once a turn, point out what speaks against that."""
-    start = max((at for at, message in enumerate(messages) if is_request(message)), default=0)
-    request, since = messages[start]["content"], messages[start + 1 :]
-    results = [message for message in since if message["role"] == "tool"]
-    if "?" in request or any(message.get("note") for message in since):
-        return ""
-    if not results:
-        return f"You have used no tool, so nothing is done yet. Use one now, if this needs it: {request}"
-    if results[-1]["error"] or re.search(r"does not parse|\[exit status", results[-1]["content"]):
-        return f"Your last call failed, so this is not done yet. Try another way: {request}"
-    return ""
-
-
 class LoopGuard:
     """Counts how often a step repeats, calls and results alike, with nothing new in between."""
 
@@ -4071,6 +4221,7 @@ class Agent:
         self._project = project
         self._session = Session(None, self.notify)
         self._turn = Turn()
+        self._coach: Coach | None = None
         self._secrets = Secrets()
         self._seen: dict[Path, tuple[str, float]] = {}
         self._always_allowed: set[str] = set()
@@ -4227,7 +4378,7 @@ class Agent:
             if calls := reply.get("calls"):
                 results = self._run_calls(calls)
                 self._check_repeats(guard.repeats(calls, results))
-            elif self._steering:
+            elif self._steering or self._starts_over():
                 continue
             elif objection := self._objection_to(reply):
                 nudges += 1
@@ -4254,27 +4405,11 @@ class Agent:
         if not self.parent:
             self._turn.id = new_id()
         self._session.record("turn", prompt=title, checkpoint=self._turn.id)
-        # Models too small for tool calling edit without looking, and heed most what they read last.
-        if getattr(self.brain, "constrained", False) and (files := self._files_named_in(title)):
-            self._session.add(note(files))
+        is_small = getattr(self.brain, "constrained", False)
+        self._coach = Coach(self.project, title, self._look, window // 3) if is_small else None
+        if self._coach and (briefing := self._coach.briefing()):
+            self._session.add(note(briefing, briefing=True))
         self._session.add({"role": "user", "content": text, **({"images": images} if images else {})})
-
-    def _files_named_in(self, request: str) -> str:
-        """The short files that a request names, or else those that hold an identifier that it names."""
-
-        def look(name: str, **arguments: str) -> str:
-            result = self._answer_call(new_call(None, name, arguments), self._context(""))
-            return "" if result["error"] else str(result["content"])
-
-        words = dict.fromkeys(word.rstrip(".") for word in re.findall(r"(?<![@\w./-])[\w./-]+", request))
-        paths = [word for word in words if os.path.isfile(self.project / word)]
-        identifiers = [word for word in words if re.fullmatch(r"\w*([^\W_]_[^\W_]|[a-z][A-Z])\w*", word)]
-        if identifiers and not paths and "grep" in self.tools:
-            found = look("grep", pattern=rf"\b({'|'.join(identifiers)})\b")
-            paths = list(dict.fromkeys(re.findall(r"(?m)^(.+?):\d+:", found)))
-        short = [path for path in paths if os.path.getsize(self.project / path) < self.window // 3]
-        texts = {path: look("read", path=path) for path in short[:3] if "read" in self.tools}
-        return "\n\n".join(f"{path}:\n{fenced(text.rstrip())}" for path, text in texts.items() if text)
 
     def _learn_secrets(self) -> None:
         self._secrets.learn(os.environ)
@@ -4337,6 +4472,8 @@ class Agent:
     def _check_repeats(self, repeats: int) -> None:
         if repeats >= MAX_REPEATS:
             raise TurnEnded("loop", "Stopped: the model kept making the same call with the same result.")
+        if repeats and self._starts_over():
+            return
         if repeats >= 2:
             self._session.add(note("That call keeps giving the same result. Do something else, or stop."))
 
@@ -4356,13 +4493,27 @@ class Agent:
             return "Your reply hit the output limit. Go on, in smaller parts."
         if not reply["content"].strip():
             return "Your reply was empty. Go on with the task, or give your answer."
-        if getattr(self.brain, "constrained", False) and (doubt := reason_to_doubt(self.messages)):
+        if self._coach and (doubt := self._coach.doubt(self.messages)):
             return doubt
         hooks = () if self.parent else self._additions.turn_end
         for hook in hooks:
             if objection := self._hook(hook, self._context(new_id()), reply["content"]):
                 return self._secrets.mask(clip(str(objection), self._result_limit()))
         return ""
+
+    def _look(self, tool: str, arguments: Json) -> str:
+        """A read or a grep on the model's behalf, through the gate. Blank if it fails."""
+        if tool not in self.tools:
+            return ""
+        result = self._answer_call(new_call(None, tool, arguments), self._context(""))
+        return "" if result["error"] else str(result["content"])
+
+    def _starts_over(self) -> bool:
+        if not (self._coach and (history := self._coach.fresh_start(self.messages))):
+            return False
+        self.notify("The task is not done yet, so the model tries again.")
+        self._session.rewrite(history)
+        return True
 
     # ---- Asking the model ----
 
@@ -4572,6 +4723,8 @@ class Agent:
             if objection := hook(ctx, name, arguments):
                 raise ToolError(objection)
         change = PLANNERS[tool](ctx, **arguments) if tool in PLANNERS else None
+        if change and self._coach:
+            self._coach.review(change, is_whole_file=tool is write)
         self._permit(ctx, name, effect, arguments, change)
         with ExitStack() as stack:
             if effect in ("change", "run", "outside"):

@@ -312,19 +312,96 @@ def test_a_small_model_is_not_shown_long_files_or_outside_ones(make_agent, proje
     assert len(agent.brain.requests[0]["messages"]) == 1
 
 
+def contents(request):
+    return [message["content"] for message in request["messages"]]
+
+
+def test_a_small_model_is_told_where_a_file_is_and_which_is_new(make_agent, project):
+    (project / "app").mkdir()
+    (project / "app/pay.py").write_text("rate = 7\n")
+    agent = small(make_agent("Yes."))
+    agent.handle_input("Could pay.py use math.sqrt, and move to tax.py?")
+    assert (
+        contents(agent.brain.requests[0])[0]
+        == "app/pay.py:\n```\nrate = 7\n```\n\ntax.py does not exist yet."
+    )
+
+
 @pytest.mark.parametrize(
-    ("first", "doubt"),
-    [
-        ([], "used no tool"),
-        ([call("read", path="missing")], "last call failed"),
-        ([call("write", path="a.py", content="def (")], "last call failed"),
-        ([call("bash", command="false")], "last call failed"),
-    ],
+    ("first", "doubt"), [([], "used no tool"), ([call("read", path="no")], "call failed")]
 )
 def test_a_small_model_that_stops_too_early_is_sent_back_once(make_agent, first, doubt):
     agent = small(make_agent(*first, "Done.", "Really."))
     assert agent.handle_input("Tidy up") == "Really."
     assert doubt in agent.messages[-2]["content"]
+
+
+def test_a_small_model_starts_over_with_the_failure_and_the_code_behind_it(make_agent, project):
+    (project / "check.sh").write_text(". ./sums.sh\n")
+    (project / "sums.sh").write_text("echo wrong; exit 1\n")
+    run = call("bash", command="sh check.sh")
+    agent = small(make_agent("Hello.", run, "It fails.", "Fixed."))
+    agent.handle_input("Are you there?")
+    assert agent.handle_input("Fix check.sh") == "Fixed."
+    *earlier, briefing, request, advice = agent.brain.requests[-1]["messages"]
+    assert [message["content"] for message in earlier] == ["Are you there?", "Hello."]
+    assert briefing["content"].startswith("`sh check.sh` fails:\n```\nwrong\n[exit status 1]")
+    assert "sums.sh:\n```\necho wrong" in briefing["content"]
+    assert (request["content"], advice["must_call"]) == ("Fix check.sh", "edit")
+    agent.handle_input("/export log.md")
+    assert "It fails." in (project / "log.md").read_text()
+
+
+def test_a_small_model_starts_over_twice_at_most(make_agent, project):
+    (project / "a.txt").write_text("one\n")
+    misses = [call("edit", path="a.txt", old_text=word, new_text="2") for word in ("two", "six", "ten")]
+    agent = small(make_agent(misses[0], "Done.", misses[1], "Done.", misses[2], "Done.", "Given up."))
+    assert agent.handle_input("Change a.txt") == "Given up."
+    assert contents(agent.brain.requests[4]) == [
+        "a.txt:\n```\none\n```",
+        "Change a.txt",
+        "Write all of a.txt.",
+    ]
+
+
+def test_a_small_model_does_not_start_over_after_a_no(make_agent, project):
+    (project / "a.txt").write_text("one\n")
+    change = call("edit", path="a.txt", old_text="one", new_text="1")
+    agent = small(make_agent(change, "As you wish.", flags=["--mode", "ask"], answer=Answer(False)))
+    assert agent.handle_input("Change a.txt") == "As you wish."
+
+
+def test_a_small_model_is_shown_what_its_rename_missed_and_undo_takes_all_back(make_agent, project):
+    before = {"a.py": "old_name = 1\n", "b.py": "print(old_name)\n"}
+    for name, text in before.items():
+        (project / name).write_text(text)
+    first, second = (call("edit", path=name, old_text="old_name", new_text="fresh") for name in before)
+    agent = small(make_agent(first, "Done.", second, "All done."))
+    assert agent.handle_input("Call old_name fresh") == "All done."
+    assert contents(agent.brain.requests[2])[:2] == [
+        "b.py:\n```\nprint(old_name)\n```",
+        "Call old_name fresh",
+    ]
+    agent.handle_input("/undo")
+    assert {name: (project / name).read_text() for name in before} == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "refusal"),
+    [
+        (call("edit", path="a.py", old_text="(size)", new_text="(size"), "would not parse"),
+        (call("write", path="a.py", content="def area(size):\n    return 1\n"), "would be lost"),
+    ],
+)
+def test_a_small_model_cannot_break_or_gut_a_file(make_agent, project, damage, refusal):
+    code = (
+        "def area(size):\n    return 0\n\n\ndef label(name, unit):\n    print(name.title(), unit.lower())\n"
+    )
+    (project / "a.py").write_text(code)
+    agent = small(make_agent(damage, "Done.", "Given up."))
+    agent.handle_input("Change a.py")
+    assert refusal in contents(agent.brain.requests[1])[-1]
+    assert (project / "a.py").read_text() == code
 
 
 def test_a_small_model_that_did_the_work_is_believed(make_agent):

@@ -599,6 +599,24 @@ def test_a_model_without_tools_is_constrained_by_itself(connect, provider, capab
     server.refusals.clear()
 
 
+def choices_in(request):
+    """Each tool that the grammar allows, with its arguments."""
+    calls = [one["properties"] for one in request["format"]["anyOf"] if "tool" in one["properties"]]
+    return {one["tool"]["const"]: list(one["arguments"]["properties"]) for one in calls}
+
+
+def test_the_grammar_follows_what_has_just_happened_and_the_prompt_does_not(connect, project):
+    (project / "b.txt").write_text("x\nx\n")
+    edit = json.dumps({"tool": "edit", "arguments": {"path": "b.txt", "old_text": "x", "new_text": "y"}})
+    agent, server = connect("ollama", edit, *[json.dumps({"answer": "Done."})] * 2, tools=False)
+    agent.handle_input("Change b.txt")
+    first, after_refusal, second_try = server.requests
+    assert choices_in(first)["edit"] == ["path", "old_text", "new_text"]
+    assert choices_in(after_refusal)["edit"] == ["path", "old_text", "new_text", "replace_all"]
+    assert list(choices_in(second_try)) == ["write"] and len(second_try["format"]["anyOf"]) == 1
+    assert first["messages"][:-1] == second_try["messages"][:-1]
+
+
 def test_a_constrained_call_that_is_cut_is_not_run(connect, project):
     cut = Reply('{"tool": "write", "arguments": {"path": "new.txt", "content": "ma', stop="length")
     agent, _ = connect("ollama", cut, *CONSTRAINED, tools=False)

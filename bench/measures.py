@@ -30,6 +30,7 @@ class Figure(NamedTuple):
 START = Figure("Start to first request")
 PROMPT_SHOWN = Figure("Start to the terminal's prompt")
 STEP = Figure("Step")
+PAUSED_STEP = Figure("Step when the model takes 0.1 s to reply")
 EARLY_STEP = Figure("Early step of a long session, 2 KB of output each")
 LATE_STEP = Figure("Late step of a long session, 2 KB of output each")
 MEMORY = Figure("Peak memory over the long session", "MB")
@@ -38,11 +39,13 @@ GREP = Figure("grep with ripgrep")
 PLAIN_GREP = Figure("grep without ripgrep")
 FIRST_CHECKPOINT = Figure("First command in a project, with its checkpoint")
 LATER_CHECKPOINT = Figure("First command of a later session, with its checkpoint")
+NEXT_COMMAND = Figure("Next command, when the model takes 0.1 s to reply")
 LAST_CHECKPOINT = Figure("Last reply to exit, with the closing checkpoint")
-TREE_FIGURES = (GREP, PLAIN_GREP, FIRST_CHECKPOINT, LATER_CHECKPOINT, LAST_CHECKPOINT)
+TREE_FIGURES = (GREP, PLAIN_GREP, FIRST_CHECKPOINT, LATER_CHECKPOINT, NEXT_COMMAND, LAST_CHECKPOINT)
 IMPORTS, BARE_SHELL = 'python -c "import requests, dotenv"', "bash -c true"
 
 SHORT_STEPS = 30
+PAUSE = 0.1  # Seconds. After a pause, nanocode looks for what the user has changed meanwhile.
 Sample = tuple[Figure, str, float]  # The text is what was measured: an agent, a baseline or a tree.
 
 
@@ -76,11 +79,11 @@ class Bench:
         (project / "main.py").write_text('print("hello")\n', encoding="utf-8")
         return project
 
-    def session(self, agent: Agent, steps: int, width: int = 1) -> Run:
+    def session(self, agent: Agent, steps: int, width: int = 1, pause: float = 0) -> Run:
         """A session of commands that all differ, since agents stop a model that repeats itself."""
         calls = [agent.shell(f"printf 'ran-%s:%0{width}d' {number} 0") for number in range(steps)]
         proofs = [f"ran-{number}:{0:0{width}d}" for number in range(steps)]
-        return run(agent, calls, proofs, self.new_project(), self.home(agent.name))
+        return run(agent, calls, proofs, self.new_project(), self.home(agent.name), pause)
 
 
 def time_command(command: list[str], home: Path) -> float:
@@ -119,6 +122,7 @@ def start(bench: Bench) -> Iterator[Sample]:
 def step(bench: Bench) -> Iterator[Sample]:
     for agent in bench.rivals:
         yield STEP, agent.name, median(bench.session(agent, SHORT_STEPS).steps)
+        yield PAUSED_STEP, agent.name, median(bench.session(agent, SHORT_STEPS // 3, pause=PAUSE).steps)
     command = [shutil.which("bash") or "bash", "-c", "true"]
     yield STEP, BARE_SHELL, median(time_command(command, bench.home("bare")) for _ in range(SHORT_STEPS))
 
@@ -194,10 +198,11 @@ def checkpoint(bench: Bench) -> Iterator[Sample]:
             home, project = bench.new_folder(), tree(bench, size)
             for figure in (FIRST_CHECKPOINT, LATER_CHECKPOINT):
                 call = agent.shell("echo more >> changed.txt")
-                session = run(altered(agent, ["--json"]), [call], [], project, home)
+                session = run(altered(agent, ["--json"]), [call, agent.shell(":")], [], project, home, PAUSE)
                 if '"files": ["changed.txt"]' not in session.output:
                     raise BenchError(f"The checkpoint of {files_label(size)} missed the file that changed.")
                 yield figure, files_label(size), session.steps[0]
+            yield NEXT_COMMAND, files_label(size), session.steps[1]
             yield LAST_CHECKPOINT, files_label(size), session.end
             shutil.rmtree(home)
 
@@ -209,8 +214,8 @@ class Measure(NamedTuple):
 
 MEASURES = {
     "start": Measure(start, 9),
-    "step": Measure(step, 5),
-    "long": Measure(long, 2),
+    "step": Measure(step, 9),
+    "long": Measure(long, 3),
     "prompt": Measure(prompt, 1),
     "grep": Measure(grep, 3),
     "checkpoint": Measure(checkpoint, 3),

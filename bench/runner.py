@@ -58,13 +58,15 @@ def started(launch: Launch, project: Path, **streams: Any) -> Iterator[subproces
         process.wait()
 
 
-def run(agent: Agent, calls: Sequence[Call], proofs: Sequence[str], project: Path, home: Path) -> Run:
+def run(
+    agent: Agent, calls: Sequence[Call], proofs: Sequence[str], project: Path, home: Path, pause: float = 0
+) -> Run:
     """Have the agent make `calls`. Each of `proofs` is output that its last request must still hold."""
     # The last request is slower to receive, as it is kept, so one more call keeps it out of the steps.
     script = [*calls, *([agent.shell("true")] if calls else []), agent.last_call]
     memory: list[float] = []
     replies = [agent.wire(number, call) for number, call in enumerate(script)]
-    server = Server(replies, lambda: memory.append(peak_megabytes(process.pid)))
+    server = Server(replies, lambda: memory.append(peak_megabytes(process.pid)), pause)
     with closing(server), tempfile.TemporaryFile(dir=home) as log:
         launch = agent.launch(server.url, home)
         began = time.perf_counter()

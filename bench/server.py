@@ -20,14 +20,17 @@ NOT_FOUND = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
 
 
 class Server:
-    """Answers each model request with the next of `replies`, which are whole HTTP responses."""
+    """Answers each model request, after `pause` seconds, with the next of `replies`: whole HTTP responses."""
 
-    def __init__(self, replies: Sequence[bytes], before_last_reply: Callable[[], None]) -> None:
+    def __init__(
+        self, replies: Sequence[bytes], before_last_reply: Callable[[], None], pause: float = 0
+    ) -> None:
         self.arrived: list[float] = []  # When each request's last byte came, by time.perf_counter.
         self.answered: list[float] = []  # When each reply's first byte was about to go.
         self.first_body = self.last_body = b""
         self.unexpected = 0  # Model requests beyond the script.
         self._replies, self._before_last_reply = replies, before_last_reply
+        self._pause = pause
         self._sink = bytearray(1 << 20)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._stop, self._stopped = socket.socketpair()
@@ -76,6 +79,8 @@ class Server:
         if is_last:
             self.last_body = start + rest
             self._before_last_reply()
+        if self._pause:
+            time.sleep(self._pause)
         self.arrived.append(now)
         self.answered.append(time.perf_counter())
         client.sendall(self._replies[len(self.arrived) - 1])

@@ -881,7 +881,7 @@ EXAMPLES = [
         "Work out 2 to the power of 20",
         "It is 1048576.",
         "Python can work that out.",
-        new_call("", "python", {"code": "print(2 ** 20)"}),
+        new_call("", "python", {"code": "power = 2 ** 20\nprint(power)"}),
         "1048576",
     ),
     Example(

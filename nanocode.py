@@ -942,14 +942,15 @@ def constrained_opening(system: str, tools: list[Json]) -> tuple[str, list[Messa
 
 
 def narrowed(tools: list[Json], messages: list[Message]) -> list[Json]:
-    """The tools for the next reply. Given every choice, a small model fills in nonsense."""
-    latest = text_of(itertools.takewhile(lambda one: one["role"] != "assistant", reversed(messages)))
-    forced = [{**tool, "forced": True} for tool in tools if tool["name"] == messages[-1].get("must_call")]
+    """The tools for the next reply: those that a `Coach` leaves it, with the arguments that it needs."""
+    news = list(itertools.takewhile(lambda one: one["role"] == "tool" or one.get("note"), reversed(messages)))
+    demanded = {message.get("must_call") for message in news}
+    forced = [{**tool, "must_call": True} for tool in tools if tool["name"] in demanded]
     offered = []
     for tool in forced or tools:
         schema = tool["parameters"]
-        # A result names an optional argument when it is needed, as in "Go on with offset=200".
-        names = [name for name in schema["properties"] if name in schema["required"] or name in latest]
+        # A small model fills optional ones with nonsense. Results name them in time: "Go on with offset=9".
+        names = [name for name in schema["properties"] if name in schema["required"] or name in text_of(news)]
         properties = {name: schema["properties"][name] for name in names}
         offered.append({**tool, "parameters": {**schema, "properties": properties}})
     return offered
@@ -969,7 +970,7 @@ def constrained_schema(tools: list[Json]) -> Json:
         return {**tool["parameters"], **closed, "properties": properties}
 
     calls = [exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool)) for tool in tools]
-    return {"anyOf": calls if tools[0].get("forced") else [*calls, exactly(answer=text)]}
+    return {"anyOf": calls if tools[0].get("must_call") else [*calls, exactly(answer=text)]}
 
 
 def constrained_run(run: list[Message]) -> list[Message]:
@@ -3955,6 +3956,7 @@ class Checkpoints:
 # Coach
 # ======================================================================================================
 
+USERS_NO = "The user said no."
 FILE_NAME = r"\w[\w./-]*\.(py|[jt]sx?|json|md|txt|sh|toml|ya?ml|ini|cfg|html|css|csv|[ch]|cpp|go|rs|java|rb)"
 
 
@@ -3968,10 +3970,27 @@ def identifiers_in(text: str) -> list[str]:
     return [word for word in words_in(text) if re.fullmatch(r"\w*([^\W_]_[^\W_]|[a-z][A-Z])\w*", word)]
 
 
+def count_words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", text))
+
+
+def texts_of(change: Change) -> tuple[str, str]:
+    return (change.old or b"").decode("utf-8", "replace"), change.new.decode("utf-8", "replace")
+
+
+def is_users_no(message: Message) -> bool:
+    return bool(message.get("error")) and message["content"].startswith(USERS_NO)
+
+
+def has_failed(result: Message) -> bool:
+    return bool(result["error"] or re.search(r"(?m)^\[exit status -?\d+\]$", result["content"]))
+
+
 class Coach:
     """One turn's help. A small model edits without looking, stops too early and copies its own mistakes."""
 
     FILES_SHOWN = 3
+    ENTRIES_SEARCHED = 5000
     FRESH_STARTS = 2
 
     def __init__(
@@ -3979,7 +3998,7 @@ class Coach:
     ) -> None:
         self.project, self.request, self.look, self.file_limit = project, request, look, file_limit
         self.is_question = "?" in request
-        self.wants_fix = bool(re.search(r"(?i)\b(fix|repair)\b", request))
+        self.wants_fix = bool(re.search(r"(?im)(^|[.,:;!] |\b(and|then|please) )(fix|repair)\b", request))
         self._starts_left = self.FRESH_STARTS
         self._has_doubted = False
         self._old_names: set[str] = set()  # Identifiers that the model has begun to replace.
@@ -3987,30 +4006,37 @@ class Coach:
     def briefing(self, evidence: str = "") -> str:
         """The short files that the request is about, and those that `evidence` points at."""
         text = f"{evidence} {self.request}".replace(os.path.join(self.project, ""), "")
-        places = {word: self._locate(word) for word in words_in(text) if not os.path.isabs(word)}
-        paths = list(dict.fromkeys(filter(None, places.values()))) or self._files_holding(
-            identifiers_in(text)
-        )
+        located = dict.fromkeys(self._locate(word) for word in words_in(text) if not os.path.isabs(word))
+        paths = list(filter(None, located)) or self._files_holding(identifiers_in(text))
         files = self._read(paths)
         if self.wants_fix:  # The fault often lies in a file that the named one imports.
             stems = [(Path(path), stem) for path in files for stem in re.findall(r"\w+", files[path])]
             siblings = dict.fromkeys((path.parent / (stem + path.suffix)).as_posix() for path, stem in stems)
             files |= self._read([path for path in siblings if path not in files], len(files))
-        named = [word for word in words_in(self.request) if re.fullmatch(FILE_NAME, word)]
-        missing = [f"{name} does not exist yet." for name in named if not places.get(name)]
+        missing = [
+            f"{word} does not exist yet." for word in words_in(self.request) if self._is_new_file(word)
+        ]
         return "\n\n".join([*files.values(), *missing])
 
     @functools.cached_property
-    def _paths_by_name(self) -> dict[str, str]:
-        entries = itertools.islice(walk(self.project, self.project, ()), 5000)
-        files = [entry for entry, ignored in entries if not ignored and entry.is_file()]
-        return {file.name: Path(file).relative_to(self.project).as_posix() for file in reversed(files)}
+    def _all_paths(self) -> list[str]:
+        entries = itertools.islice(walk(self.project, self.project, ()), self.ENTRIES_SEARCHED)
+        return [Path(entry).relative_to(self.project).as_posix() for entry, _ in entries]
 
     def _locate(self, word: str) -> str:
-        """The file that a word names. People often leave out its folder."""
+        """The one file that a word names, if there is one. People often leave out its folder."""
         if os.path.isfile(self.project / word):
             return word
-        return self._paths_by_name.get(word, "") if re.fullmatch(FILE_NAME, word) else ""
+        paths = self._all_paths if re.fullmatch(FILE_NAME, word) else []
+        namesakes = [path for path in paths if path.endswith(f"/{word}")]
+        return namesakes[0] if len(namesakes) == 1 else ""
+
+    def _is_new_file(self, word: str) -> bool:
+        is_product = re.fullmatch(r"[A-Z]\w+\.js", word)  # Such as Node.js.
+        if is_product or not re.fullmatch(FILE_NAME, word) or os.path.lexists(self.project / word):
+            return False
+        is_complete = len(self._all_paths) < self.ENTRIES_SEARCHED
+        return is_complete and not any(path.endswith((f"/{word}", f" {word}")) for path in self._all_paths)
 
     def _is_short_file(self, name: str) -> bool:
         return os.path.isfile(self.project / name) and os.path.getsize(self.project / name) < self.file_limit
@@ -4025,20 +4051,24 @@ class Coach:
         texts = {path: self.look("read", {"path": path}) for path in chosen}
         return {path: f"{path}:\n{fenced(text.rstrip())}" for path, text in texts.items() if text}
 
-    def review(self, change: Change, is_whole_file: bool) -> None:
-        """Refuse damage that a small model could not repair, and notice when it renames something."""
+    def refuse_damage(self, change: Change, is_whole_file: bool) -> None:
+        """A small model could not repair these."""
         problem = syntax_problem(change.path, change.new)
-        if change.old and problem and not syntax_problem(change.path, change.old):
+        if problem and not (change.old and syntax_problem(change.path, change.old)):
             raise ToolError(f"Not saved, as the file would not parse: {problem}. Correct that and try again.")
-        before, after = ((data or b"").decode("utf-8", "replace") for data in (change.old, change.new))
-        old, new, asked = (Counter(re.findall(r"\w+", text)) for text in (before, after, self.request))
-        defined = (
-            re.findall(r"\b(?:def|class|function|func|fn) +(\w+) *[(:{<]", before) if is_whole_file else []
-        )
-        if lost := [name for name in defined if name not in new and name not in asked]:
+        before, after = texts_of(change)
+        defined = re.findall(r"\b(?:def|class|function|func|fn) +(\w+) *[(:{<]", before)
+        accounted_for = count_words(f"{after} {self.request}")
+        if is_whole_file and (lost := [name for name in defined if name not in accounted_for]):
             raise ToolError(f"Not saved, as {', '.join(lost)} would be lost. Keep the rest of the file too.")
-        if (new - old) & asked:
-            self._old_names |= set(old - new) & set(identifiers_in(self.request))
+
+    def notice_rename(self, change: Change) -> None:
+        """A rename swaps an identifier of the request for a word of it that the project does not have yet."""
+        old, new = map(count_words, texts_of(change))
+        dropped = set(old - new) & set(identifiers_in(self.request))
+        added = set(new - old) & set(count_words(self.request))
+        if dropped - self._old_names and any(not self._files_holding([word]) for word in sorted(added)):
+            self._old_names |= dropped
 
     def doubt(self, messages: list[Message]) -> str:
         """What speaks against the answer that ends these messages. It is said once."""
@@ -4047,7 +4077,7 @@ class Coach:
         before_answer = messages[-2]
         if is_request(before_answer):
             doubt = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
-        elif before_answer.get("error") and not before_answer["content"].startswith("The user said no"):
+        elif before_answer.get("error") and not is_users_no(before_answer):
             doubt = "Your last call failed, so this is not done yet. Try another way"
         else:
             return ""
@@ -4055,34 +4085,49 @@ class Coach:
         return f"{doubt}: {self.request}"
 
     def fresh_start(self, messages: list[Message]) -> list[Message]:
-        """The history with a failed try replaced by what it brought to light. Empty if it did not fail."""
+        """The history with a failed try replaced by what it brought to light. Empty if the try must stay."""
         start = max((at for at, message in enumerate(messages) if is_request(message)), default=len(messages))
         tried = messages[start + 1 :]
-        calls = [call for message in tried for call in message.get("calls", ())]
-        if not (calls and self._starts_left) or any(message.get("steering") for message in tried):
+        user_has_spoken = any(message.get("steering") or is_users_no(message) for message in tried)
+        if self.is_question or user_has_spoken or not self._starts_left:
             return []
-        result = next(message for message in reversed(tried) if message["role"] == "tool")
-        briefing, advice = self._lesson(calls[-1], result["content"])
+        briefing, advice = self._lesson(tried)
         if not briefing:
             return []
         self._starts_left -= 1
+        self._has_doubted = self._has_doubted or not advice
         earlier = messages[: start - 1] if messages[start - 1].get("briefing") else messages[:start]
         return [*earlier, note(briefing, briefing=True), messages[start], *advice]
 
-    def _lesson(self, call: Json, result: str) -> tuple[str, list[Message]]:
-        """What to show before the request, and what to say after it."""
-        fix_it = [note("Edit the code that is wrong.", must_call="edit")] if self.wants_fix else []
-        if call["name"] == "bash" and "[exit status" in result and not self.is_question:
-            failure = f"`{call['arguments'].get('command')}` fails:\n{fenced(clip(result, 1000))}"
-            files = self.briefing(result)
-            return f"{failure}\n\n{files}".strip(), fix_it if files else []
-        if call["name"] == "edit" and re.match(r"old_text |Not saved|\S+ does not exist", result):
-            path = str(call["arguments"].get("path"))
-            return self.briefing(path), [note(f"Write all of {path}.", must_call="write")]
-        if missed := self._read(self._files_holding(self._old_names)):
-            advice = f"{', '.join(sorted(self._old_names))} is still there. Edit with replace_all true."
-            return "\n\n".join(missed.values()), [note(advice)]
-        return "", []
+    def _lesson(self, tried: list[Message]) -> tuple[str, list[Message]]:
+        """What to show before the request, and what to say after it. What worked must not be done twice."""
+        results = [message for message in tried if message["role"] == "tool"]
+        effective = {one["name"] for one in results if not has_failed(one)} - {"read", "grep"}
+        if effective:
+            return self._unfinished_rename() if effective <= {"write", "edit"} else ("", [])
+        if not (results and has_failed(results[-1])):
+            return "", []
+        call = [call for message in tried for call in message.get("calls", ())][-1]
+        arguments = {ALIASES.get(name, name): str(value) for name, value in call["arguments"].items()}
+        if call["name"] == "bash" and not results[-1]["error"]:
+            return self._failed_command(arguments["command"], results[-1]["content"])
+        return self._failed_edit(arguments.get("path", "")) if call["name"] == "edit" else ("", [])
+
+    def _unfinished_rename(self) -> tuple[str, list[Message]]:
+        missed = self._read(self._files_holding(self._old_names))
+        advice = f"{', '.join(sorted(self._old_names))} is still there. Edit with replace_all true."
+        return "\n\n".join(missed.values()), [note(advice)]
+
+    def _failed_command(self, command: str, output: str) -> tuple[str, list[Message]]:
+        files = self.briefing(output)
+        advice = [note("Edit the code that is wrong.", must_call="edit")] if files and self.wants_fix else []
+        return f"`{command}` fails:\n{fenced(clip(output, 1000))}\n\n{files}".strip(), advice
+
+    def _failed_edit(self, name: str) -> tuple[str, list[Message]]:
+        """Have it write the file instead, if it can be shown all that it would replace."""
+        path = self._locate(name) or name
+        shown = f"{path} does not exist yet." if self._is_new_file(path) else self._read([path]).get(path, "")
+        return shown, [note(f"Write all of {path}.", must_call="write")]
 
 
 # ======================================================================================================
@@ -4221,7 +4266,7 @@ class Agent:
         self._project = project
         self._session = Session(None, self.notify)
         self._turn = Turn()
-        self._coach: Coach | None = None
+        self._turns_coach: Coach | None = None
         self._secrets = Secrets()
         self._seen: dict[Path, tuple[str, float]] = {}
         self._always_allowed: set[str] = set()
@@ -4405,8 +4450,7 @@ class Agent:
         if not self.parent:
             self._turn.id = new_id()
         self._session.record("turn", prompt=title, checkpoint=self._turn.id)
-        is_small = getattr(self.brain, "constrained", False)
-        self._coach = Coach(self.project, title, self._look, window // 3) if is_small else None
+        self._turns_coach = Coach(self.project, title, self._look, window // 3)
         if self._coach and (briefing := self._coach.briefing()):
             self._session.add(note(briefing, briefing=True))
         self._session.add({"role": "user", "content": text, **({"images": images} if images else {})})
@@ -4501,6 +4545,11 @@ class Agent:
                 return self._secrets.mask(clip(str(objection), self._result_limit()))
         return ""
 
+    @property
+    def _coach(self) -> Coach | None:
+        """Only a model without tool calling is coached, and its server may tell that in mid-turn."""
+        return self._turns_coach if getattr(self.brain, "constrained", False) else None
+
     def _look(self, tool: str, arguments: Json) -> str:
         """A read or a grep on the model's behalf, through the gate. Blank if it fails."""
         if tool not in self.tools:
@@ -4509,7 +4558,8 @@ class Agent:
         return "" if result["error"] else str(result["content"])
 
     def _starts_over(self) -> bool:
-        if not (self._coach and (history := self._coach.fresh_start(self.messages))):
+        can_change = self.mode != "plan" and {"write", "edit"} <= set(self.tools)
+        if not (self._coach and can_change and (history := self._coach.fresh_start(self.messages))):
             return False
         self.notify("The task is not done yet, so the model tries again.")
         self._session.rewrite(history)
@@ -4724,7 +4774,8 @@ class Agent:
                 raise ToolError(objection)
         change = PLANNERS[tool](ctx, **arguments) if tool in PLANNERS else None
         if change and self._coach:
-            self._coach.review(change, is_whole_file=tool is write)
+            self._coach.refuse_damage(change, is_whole_file=tool is write)
+            self._coach.notice_rename(change)
         self._permit(ctx, name, effect, arguments, change)
         with ExitStack() as stack:
             if effect in ("change", "run", "outside"):
@@ -4810,7 +4861,7 @@ class Agent:
             ctx.cancel.check()
             if not answer.allow:
                 advice = answer.reason or "Do not retry; find another way, or ask."
-                raise ToolError(f"The user said no. {advice}")
+                raise ToolError(f"{USERS_NO} {advice}")
             if answer.always:
                 self._always_allowed.add(scope)
             return answer.always

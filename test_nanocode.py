@@ -336,6 +336,7 @@ def test_a_small_model_that_stops_too_early_is_sent_back_once(make_agent, first,
     assert doubt in agent.messages[-2]["content"]
 
 
+@needs_sandbox
 def test_a_small_model_starts_over_with_the_failure_and_the_code_behind_it(make_agent, project):
     (project / "check.sh").write_text(". ./sums.sh\n")
     (project / "sums.sh").write_text("echo wrong; exit 1\n")
@@ -364,11 +365,71 @@ def test_a_small_model_starts_over_twice_at_most(make_agent, project):
     ]
 
 
-def test_a_small_model_does_not_start_over_after_a_no(make_agent, project):
-    (project / "a.txt").write_text("one\n")
-    change = call("edit", path="a.txt", old_text="one", new_text="1")
-    agent = small(make_agent(change, "As you wish.", flags=["--mode", "ask"], answer=Answer(False)))
-    assert agent.handle_input("Change a.txt") == "As you wish."
+MISS = call("edit", path="a.py", old_text="absent", new_text="x")
+SWAP = call("edit", path="a.py", old_text="load_all", new_text="load_one")
+FAILS = call("bash", command="false")
+
+
+@pytest.mark.parametrize(
+    ("request_text", "steps", "mode"),
+    [
+        (
+            "Rename load_all to fetch",
+            [call("edit", path="a.py", old_text="load_all", new_text="fetch")],
+            "ask",
+        ),
+        ("Change a.py", [SWAP, MISS], "ask"),  # The user says no in these two.
+        ("Plan it, then fix a.py", [MISS], "plan"),
+        ("What is in a.py?", [MISS], "act"),
+        ("In a.py call load_one and not load_all", [SWAP], "act"),
+        ("Fix a.py", [SWAP, FAILS], "act"),
+        ("Change a.py", [SWAP, SWAP], "act"),
+        ("Add a row, then run a.py", [call("bash", command="echo row >> log"), FAILS], "act"),
+        ("Show a.py", [call("bash", command="echo it said [exit status 2]")], "act"),
+        ("Copy a.py into long.txt", [call("edit", path="long.txt", old_text="absent", new_text="x")], "act"),
+    ],
+)
+@needs_sandbox
+def test_a_small_models_try_stays_if_it_worked_or_a_new_one_could_harm(
+    make_agent, project, request_text, steps, mode
+):
+    (project / "a.py").write_text("load_all()\n")
+    (project / "lib.py").write_text("load_all = load_one = print\n")
+    (project / "long.txt").write_text("word\n" * 1000)
+    agent = small(
+        make_agent(*steps, "Done.", "Done.", flags=["--mode", mode], answer=Answer(False), window=8192)
+    )
+    agent.handle_input(request_text)
+    assert roles(agent).count("tool") == len(steps)
+    assert not any("must_call" in message for message in agent.messages)
+
+
+@needs_sandbox
+def test_a_small_model_is_not_made_to_edit_unless_a_fix_was_asked_for(make_agent, project):
+    (project / "a.py").write_text("x = 1\n")
+    agent = small(make_agent(FAILS, "It fails.", "It fails."))
+    assert agent.handle_input("Run a.py. Do not fix it") == "It fails."
+    assert not any("must_call" in message for message in agent.messages)
+
+
+def test_a_small_model_is_told_to_write_the_file_that_it_meant(make_agent, project):
+    (project / "src").mkdir()
+    (project / "src/pay.py").write_text("x = 1\n")
+    agent = small(make_agent(call("edit", file_path="pay.py", old_text="1", new_text="2"), "Done.", "Done."))
+    agent.handle_input("Change it")
+    assert contents(agent.brain.requests[-1])[-1] == "Write all of src/pay.py."
+
+
+@pytest.mark.parametrize("name", ["Node.js", "my notes.txt", "util.py", "a/util.py"])
+def test_a_small_model_is_not_told_that_a_file_is_missing_when_it_may_not_be(make_agent, project, name):
+    for path in ("my notes.txt", "src/a/util.py", "src/b/util.py"):
+        (project / path).parent.mkdir(parents=True, exist_ok=True)
+        (project / path).write_text("x = 1\n")
+    (project / "loop").symlink_to("loop")
+    agent = small(make_agent("Yes."))
+    assert agent.handle_input(f"Do we use {name}?") == "Yes."
+    shown = ["src/a/util.py:\n```\nx = 1\n```"] if name == "a/util.py" else []
+    assert contents(agent.brain.requests[0])[:-1] == shown
 
 
 def test_a_small_model_is_shown_what_its_rename_missed_and_undo_takes_all_back(make_agent, project):
@@ -391,6 +452,7 @@ def test_a_small_model_is_shown_what_its_rename_missed_and_undo_takes_all_back(m
     [
         (call("edit", path="a.py", old_text="(size)", new_text="(size"), "would not parse"),
         (call("write", path="a.py", content="def area(size):\n    return 1\n"), "would be lost"),
+        (call("write", path="new.py", content="def ("), "would not parse"),
     ],
 )
 def test_a_small_model_cannot_break_or_gut_a_file(make_agent, project, damage, refusal):
@@ -398,7 +460,7 @@ def test_a_small_model_cannot_break_or_gut_a_file(make_agent, project, damage, r
         "def area(size):\n    return 0\n\n\ndef label(name, unit):\n    print(name.title(), unit.lower())\n"
     )
     (project / "a.py").write_text(code)
-    agent = small(make_agent(damage, "Done.", "Given up."))
+    agent = small(make_agent(damage, "Done.", "Done.", "Given up."))
     agent.handle_input("Change a.py")
     assert refusal in contents(agent.brain.requests[1])[-1]
     assert (project / "a.py").read_text() == code

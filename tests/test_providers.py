@@ -617,6 +617,13 @@ def test_the_grammar_follows_what_has_just_happened_and_the_prompt_does_not(conn
     assert first["messages"][:-1] == second_try["messages"][:-1]
 
 
+def test_a_model_is_coached_in_the_turn_that_shows_it_has_no_tools(connect):
+    answers = [json.dumps({"answer": text}) for text in ("Done.", "Really.")]
+    agent, server = connect("custom", *answers, tools=False)
+    assert agent.handle_input("Tidy up") == "Really."
+    server.refusals.clear()
+
+
 def test_a_constrained_call_that_is_cut_is_not_run(connect, project):
     cut = Reply('{"tool": "write", "arguments": {"path": "new.txt", "content": "ma', stop="length")
     agent, _ = connect("ollama", cut, *CONSTRAINED, tools=False)

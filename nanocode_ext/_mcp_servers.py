@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Servers", "servers_of"]
 
-INSTALL = 'MCP needs a package: run pip install ".[mcp]" in nanocode\'s clone.'
+INSTALL = 'MCP needs Python 3.11 or newer and a package: run pip install ".[mcp]" in nanocode\'s clone.'
 STATE_LOCK = threading.Lock()  # Listings run side by side.
 
 

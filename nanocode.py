@@ -4451,8 +4451,10 @@ class Agent:
             self._turn.id = new_id()
         self._session.record("turn", prompt=title, checkpoint=self._turn.id)
         self._turns_coach = Coach(self.project, title, self._look, window // 3)
-        if self._coach and (briefing := self._coach.briefing()):
-            self._session.add(note(briefing, briefing=True))
+        if self._coach:  # A small model heeds most what it read last, so that must be the request.
+            self._announce_mode()
+            if briefing := self._coach.briefing():
+                self._session.add(note(briefing, briefing=True))
         self._session.add({"role": "user", "content": text, **({"images": images} if images else {})})
 
     def _learn_secrets(self) -> None:
@@ -4527,6 +4529,9 @@ class Agent:
             text = self._secrets.mask(self._steering.popleft())
             self._session.add({"role": "user", "content": text, "steering": True})
             self.emit({"type": "steering", "text": text})
+        self._announce_mode()
+
+    def _announce_mode(self) -> None:
         told = next((message["mode"] for message in reversed(self.messages) if "mode" in message), "act")
         if told != self.mode:
             self._session.add(note(MODES[self.mode], mode=self.mode))

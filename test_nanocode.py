@@ -466,6 +466,13 @@ def test_a_small_model_cannot_break_or_gut_a_file(make_agent, project, damage, r
     assert (project / "a.py").read_text() == code
 
 
+def test_a_small_model_hears_of_the_mode_before_the_request(make_agent):
+    agent = small(make_agent("Yes.", flags=["--mode", "ask"]))
+    agent.handle_input("Ready?")
+    announcement, request = contents(agent.brain.requests[0])
+    assert announcement.startswith("Mode is now ask") and request == "Ready?"
+
+
 def test_a_small_model_that_did_the_work_is_believed(make_agent):
     assert small(make_agent(call("write", path="a", content="x"), "Done.")).handle_input("Make a") == "Done."
 

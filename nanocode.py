@@ -4476,7 +4476,8 @@ class Agent:
             self._session.rewrite(self.messages)
 
     def _system_prompt(self) -> str:
-        listing = one_line(" ".join(list_folder(self.project, self.project, self._shell.hidden)), 400)
+        unlisted = [*self._shell.hidden, self.project / ".nanocode"]  # Small models look for the code in it.
+        listing = one_line(" ".join(list_folder(self.project, self.project, unlisted)), 400)
         facts = f"{sys.platform}, {time.strftime('%Y-%m-%d')}. Project folder: {listing or 'empty'}"
         parts = [SYSTEM_PROMPT, f"Environment: {facts}"]
         parts += [self._hook(prompt, self) for prompt in self._additions.prompts]

@@ -473,6 +473,14 @@ def test_a_small_model_hears_of_the_mode_before_the_request(make_agent):
     assert announcement.startswith("Mode is now ask") and request == "Ready?"
 
 
+def test_the_prompt_lists_the_project_without_nanocodes_own_folder(make_agent, project):
+    (project / ".nanocode").mkdir()
+    (project / "a.py").touch()
+    agent = make_agent("Yes.")
+    agent.handle_input("Ready?")
+    assert "Project folder: a.py" in agent.brain.requests[0]["system"]
+
+
 def test_a_small_model_that_did_the_work_is_believed(make_agent):
     assert small(make_agent(call("write", path="a", content="x"), "Done.")).handle_input("Make a") == "Done."
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from fake_provider import Reply
-from test_web import calls, web_starter
+from web_client import calls, web_starter
 
 import nanocode
 

@@ -1,22 +1,33 @@
-"""Fail if a test that CI exists to run was skipped: a missing program would otherwise pass unseen."""
+"""Fail if a test that CI exists to run was skipped or not found: a missing program would pass unseen."""
 
-import re
 import sys
 from xml.etree import ElementTree
 
-MUST_RUN = r"tests\.test_(real_servers|packaging|local|web)"
+# Test modules, in whichever folder.
+MUST_RUN = [
+    "test_local",
+    "test_local_gguf",
+    "test_packaging",
+    "test_real_servers",
+    "test_surface",
+    "test_web",
+    "test_web_page",
+]
 
 
-def main(report: str) -> int:
-    skipped = [
-        case for case in ElementTree.parse(report).iter("testcase") if case.find("skipped") is not None
-    ]
-    names = [f"{case.get('classname')}.{case.get('name')}" for case in skipped]
-    missed = [name for name in names if re.search(MUST_RUN, name)]
-    for name in missed:
-        print(f"Skipped, but CI must run it: {name}")
-    return 1 if missed else 0
+def problems(report: str) -> list[str]:
+    cases = ElementTree.parse(report).iter("testcase")
+    # A module that is skipped whole has its dotted name in `name`, and no `classname`.
+    named = [(f"{case.get('classname')}.{case.get('name')}".lstrip("."), case) for case in cases]
+    found = []
+    for module in MUST_RUN:
+        tests = [(name, case) for name, case in named if module in name.split(".")]
+        if not tests:
+            found.append(f"No test of {module} is in the report, but CI must run it")
+        skipped = [name for name, case in tests if case.find("skipped") is not None]
+        found += [f"Skipped, but CI must run it: {name}" for name in skipped]
+    return found
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit("\n".join(problems(sys.argv[1])) or 0)

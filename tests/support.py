@@ -16,6 +16,15 @@ PROGRAM = [sys.executable, str(ROOT / "nanocode.py")]
 needs_sandbox = pytest.mark.skipif(not nanocode.find_sandbox(), reason="this machine has no sandbox")
 
 
+def bundled_extensions():
+    """The file that holds each bundled extension's `setup`, by name, in the order of loading."""
+    folder = ROOT / "nanocode_ext"
+    found = {path.stem: path for path in folder.glob("[!_]*.py")}
+    found |= {path.parent.name: path for path in folder.glob("[!_]*/__init__.py")}
+    assert found.keys() >= {"acp", "browse", "local", "mcp", "recall", "repl", "skills", "subagent", "web"}
+    return dict(sorted(found.items()))
+
+
 def call(name, /, **arguments):
     return {"name": name, "arguments": arguments}
 

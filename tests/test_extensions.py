@@ -11,12 +11,22 @@ from pathlib import Path
 
 import pytest
 from fake_provider import FakeProvider
-from support import ROOT, ScriptedBrain, call, model_flags, notices, results, run_program, use
+from support import (
+    ROOT,
+    ScriptedBrain,
+    bundled_extensions,
+    call,
+    model_flags,
+    notices,
+    results,
+    run_program,
+    use,
+)
 
 import nanocode
 
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
-BUNDLED = sorted((ROOT / "nanocode_ext").glob("*.py"))
+BUNDLED = sorted((ROOT / "nanocode_ext").rglob("*.py"))
 CORE_TOOLS = ["read", "write", "edit", "bash", "grep"]
 
 
@@ -419,9 +429,9 @@ def test_a_small_window_gets_the_core_five_unless_asked(make_agent):
 def test_every_bundled_extension_loads_and_describes_itself(make_agent):
     agent = make_agent()
     assert notices(agent) == ""
-    for path in (path for path in BUNDLED if not path.name.startswith("_")):
+    for name, path in bundled_extensions().items():
         summary = ast.get_docstring(ast.parse(path.read_bytes())).split("\n")[0]
-        assert status_of(agent, path.stem) == [("bundled", nanocode.one_line(summary, 90))]
+        assert status_of(agent, name) == [("bundled", nanocode.one_line(summary, 90))]
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "custom"])
@@ -472,4 +482,5 @@ def test_bundled_extensions_use_only_the_public_api():
     private = private_attributes_of_the_core()
     bad = "from nanocode import Shell, App\nnanocode.clip\nself.ctx.shell\nctx.agent._turn\nself._turn"
     assert private_uses(bad, private) == ["Shell", "clip", "shell", "_turn"]
-    assert {path.name: uses for path in BUNDLED if (uses := private_uses(path.read_bytes(), private))} == {}
+    assert set(BUNDLED) > set(bundled_extensions().values())
+    assert {path: uses for path in BUNDLED if (uses := private_uses(path.read_bytes(), private))} == {}

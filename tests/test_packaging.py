@@ -7,10 +7,14 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from fake_ollama import FakeOllama
+from fake_provider import FakeProvider, Reply
+from support import ROOT, bundled_extensions, model_flags
+from web_client import web_starter
 
 needs_index = pytest.mark.skipif(
     not os.environ.get("TEST_PACKAGE_INDEX"), reason="needs the package index: set TEST_PACKAGE_INDEX=1"
@@ -18,7 +22,7 @@ needs_index = pytest.mark.skipif(
 needs_make = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 REAL_HOME = os.environ.get("HOME", "")
 SOURCE = (ROOT / "nanocode.py").read_text(encoding="utf-8")
-EXTENSIONS = sorted(path.stem for path in (ROOT / "nanocode_ext").glob("[!_]*.py"))
+HAS_MCP = sys.version_info >= (3, 11)  # The extra installs nothing on 3.10.
 # Slash commands and ! never ask the model, so nothing need listen at this address.
 NO_SERVER = ["--model", "custom/none", "--base-url", "http://127.0.0.1:1", "--context-window", "100000"]
 
@@ -65,20 +69,86 @@ def files_in(folder):
 
 def assert_has_every_extension(listing):
     rows = [line.split(maxsplit=2) for line in listing.splitlines()]
-    assert [row[:2] for row in rows] == [[name, "bundled"] for name in EXTENSIONS]
+    assert [row[:2] for row in rows] == [[name, "bundled"] for name in bundled_extensions()]
     assert not [row for row in rows if row[2].startswith("failed")]
 
 
-def assert_installs(requirement, clone, project, tmp_path):
+def assert_installs(url, clone, project, tmp_path):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
-    pip("--python", venv / "bin/python", "install", "--no-compile", requirement, cwd=tmp_path)
-    assert_has_every_extension(
-        run(venv / "bin/nanocode", *NO_SERVER, "-p", "/extensions", cwd=project).stdout
-    )
+    pip("--python", venv / "bin/python", "install", "--no-compile", f"nanocode[all] @ {url}", cwd=tmp_path)
     [installed] = venv.glob("lib/*/site-packages/nanocode_ext")
     assert files_in(installed) == files_in(clone / "nanocode_ext")
-    assert any(path.parts[0] == "static" for path in files_in(installed))
+    assert any("static" in path.parts for path in files_in(installed))
+    program = venv / "bin/nanocode"
+    assert_has_every_extension(run(program, *NO_SERVER, "-p", "/extensions", cwd=project).stdout)
+    assert_does_a_task_and_undoes_it(program, project)
+    assert_serves_the_page(program, project)
+    assert_greets_an_editor(program, project)
+    assert_finds_a_local_model(program, project)
+
+
+def assert_does_a_task_and_undoes_it(program, project):
+    skill = project / ".agents/skills/tidy/SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text("---\ndescription: Tidy up.\n---\nSweep the floor.\n")
+    sums = {"command": sys.executable, "args": [str(ROOT / "tests/mcp_server.py")]}
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"sums": sums}}))
+    with FakeProvider(["Noted."], pages={"/news": {"headline": "Rain at last"}}) as server:
+        command = [program, *model_flags(server), "--context-window", "100000", "--yes", "--trust"]
+        run(*command, "-p", "The mascot is an axolotl.", cwd=project)
+        # For each tool, its arguments and what its result must hold.
+        uses = {
+            "python": ({"code": "open('made.txt', 'w').close()\n6 * 7"}, "42"),
+            "recall": ({"query": "mascot"}, "axolotl"),
+            "browse": ({"query": f"{server.url}/news"}, "Rain at last"),
+            **(
+                {"mcp": ({"server": "sums", "tool": "add", "arguments": {"a": 2, "b": 3}}, "5")}
+                if HAS_MCP
+                else {}
+            ),
+            "task": ({"prompt": "Report."}, "All is well."),
+        }
+        calls = [(name, arguments) for name, (arguments, _) in uses.items()]
+        server.script += [Reply(calls=calls), "All is well.", "Tidied."]
+        output = run(*command, "--json", "-p", "/skill tidy", cwd=project).stdout
+        events = [json.loads(line) for line in output.splitlines()]
+        results = {event["name"]: event for event in events if event["type"] == "tool_result"}
+        for name, (_, expected) in uses.items():
+            assert not results[name]["error"] and expected in results[name]["content"], results[name]
+        assert "Sweep the floor." in server.requests[1]["messages"][-1]["content"]
+        assert (events[-1]["answer"], events[-1]["files"]) == ("Tidied.", ["made.txt"])
+        run(*command, "-c", "-p", "/undo", cwd=project)
+        assert not (project / "made.txt").exists() and server.refusals == []
+
+
+def assert_serves_the_page(program, project):
+    [static] = (ROOT / "nanocode_ext").rglob("static")
+    with web_starter(project, [program]) as start:
+        web = start("A **bold** answer.", flags=["--trust"]).enter()
+        for path in {static / "index.html", *static.iterdir()}:
+            assert web.request("GET", f"/{path.name}").text == path.read_text("utf-8")
+        assert "strong" in json.dumps(web.run("Answer."))
+
+
+def assert_greets_an_editor(program, project):
+    request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([program, *NO_SERVER, "--acp"], cwd=project, text=True, **pipes) as process:
+        print(json.dumps(request), file=process.stdin, flush=True)
+        result = json.loads(process.stdout.readline())["result"]
+    assert (result["protocolVersion"], result["agentInfo"]["name"], process.returncode) == (1, "nanocode", 0)
+
+
+def assert_finds_a_local_model(program, project):
+    with FakeOllama() as ollama:
+        ollama.models = ["tiny"]
+        threading.Thread(target=ollama.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            flags = ["--local", "tiny", "--base-url", ollama.url, "--context-window", "8192"]
+            assert "ollama/tiny" in run(program, *flags, "-p", "/model", cwd=project).stdout
+        finally:
+            ollama.shutdown()
 
 
 def test_a_lone_copy_runs_commands(project, tmp_path):
@@ -107,7 +177,7 @@ def test_every_list_of_runtime_packages_agrees():
 def test_a_wheel_built_from_the_source_archive_installs(clone, project, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", cwd=clone, HOME=REAL_HOME)
     [wheel] = (tmp_path / "dist").glob("*.whl")
-    assert_installs(wheel, clone, project, tmp_path)
+    assert_installs(wheel.as_uri(), clone, project, tmp_path)
 
 
 @needs_index

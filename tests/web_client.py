@@ -17,9 +17,9 @@ from support import PROGRAM, model_flags, wait_until
 class Web:
     """The real program under --web, and a client that does what the page does."""
 
-    def __init__(self, project, flags, env=None):
+    def __init__(self, project, flags, env=None, program=PROGRAM):
         self.process = subprocess.Popen(
-            [*PROGRAM, "--web", *flags],
+            [*program, "--web", *flags],
             cwd=project,
             env={**os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
@@ -76,7 +76,7 @@ class Web:
 
 
 @contextlib.contextmanager
-def web_starter(project):
+def web_starter(project, program=PROGRAM):
     """Gives `start(*replies)`. Afterwards, no request was refused and nothing went to stderr."""
     started = []
     with FakeProvider([]) as provider:
@@ -84,7 +84,7 @@ def web_starter(project):
         def start(*replies, flags=(), env=None):
             provider.script += replies
             opening = [] if env and "BROWSER" in env else ["--web-no-open"]
-            started.append(Web(project, [*model_flags(provider), *opening, *flags], env))
+            started.append(Web(project, [*model_flags(provider), *opening, *flags], env, program))
             started[-1].provider = provider
             return started[-1]
 

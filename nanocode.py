@@ -5478,7 +5478,12 @@ class App:
             "project": self.project / ".nanocode/extensions",
         }
         for origin, folder in folders.items():
-            for path in sorted(folder.glob("[!_.]*.py")):
+            paths = sorted(folder.glob("[!_.]*.py"))
+            if origin == "bundled":
+                paths += [file.parent for file in folder.glob("[!_.]*/__init__.py")]
+                # Once for each name: a stale build folder can leave an old module beside its package.
+                paths = sorted({path.stem: path for path in paths}.values())
+            for path in paths:
                 before = {name: part.copy() for name, part in vars(self._additions).items()}
                 try:
                     status = self._load_extension(path, origin)

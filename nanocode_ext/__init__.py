@@ -1,1 +1,5 @@
-"""Bundled extensions. Each module uses only the public extension API of nanocode."""
+"""Bundled extensions, on the public extension API of nanocode.
+
+Each is a module, or a sub-package whose `__init__.py` has its `setup`. Those are imported at every start, so
+they import what is slow only where it is used.
+"""

@@ -15,7 +15,7 @@ from fake_provider import FakeProvider, HttpError, Reply
 from support import PROGRAM, ROOT, model_flags, needs_sandbox, wait_until
 
 import nanocode
-from nanocode_ext._acp_diff import file_diff
+from nanocode_ext.acp.diff import file_diff
 
 acp = pytest.importorskip("acp")
 

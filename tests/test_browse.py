@@ -15,9 +15,8 @@ import pytest
 from support import call, results, use
 
 from nanocode import Answer
-from nanocode_ext import _fetch
-from nanocode_ext._html_text import html_to_text
-from nanocode_ext.browse import as_url
+from nanocode_ext.browse import as_url, fetch
+from nanocode_ext.browse.html_text import html_to_text
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -70,9 +69,9 @@ INTERNAL = """
 
 
 def test_which_addresses_are_public():
-    assert [address for address in INTERNAL.split() if _fetch.is_public(address)] == []
+    assert [address for address in INTERNAL.split() if fetch.is_public(address)] == []
     public = ["8.8.8.8", "172.32.0.1", "2606:4700::1111", "::ffff:8.8.8.8", "64:ff9b::8.8.8.8"]
-    assert all(map(_fetch.is_public, public))
+    assert all(map(fetch.is_public, public))
 
 
 def test_what_is_a_url_and_what_a_search():
@@ -119,7 +118,7 @@ def test_the_address_that_was_checked_is_the_one_used(serve, make_agent, monkeyp
 
     verdicts = iter([True, True, False])
     monkeypatch.setattr(socket, "getaddrinfo", lookup)
-    monkeypatch.setattr(_fetch, "is_public", lambda address: next(verdicts))
+    monkeypatch.setattr(fetch, "is_public", lambda address: next(verdicts))
     agent = make_agent(flags=["--network"], answer=False)
     answers.append(public)
     assert use(agent, "browse", query="http://site.test/")["content"] == "public"
@@ -133,7 +132,7 @@ def test_one_private_address_among_public_ones_is_asked_about():
     asked = []
     ctx = types.SimpleNamespace(confirm=lambda title, detail, scope: asked.append(title))
     addresses = [(socket.AF_INET, (address, 80)) for address in ("8.8.8.8", "10.0.0.1")]
-    _fetch.permit(ctx, "http://site.test/", _fetch.parse("http://site.test/"), addresses, set())
+    fetch.permit(ctx, "http://site.test/", fetch.parse("http://site.test/"), addresses, set())
     assert asked == ["Fetch from site.test port 80? 10.0.0.1 is a private or local address."]
 
 
@@ -144,7 +143,7 @@ def test_no_credentials_cookies_or_proxy(serve, make_agent, scratch_home, monkey
     first = reply(status=302, headers="Set-Cookie: a=b\r\nLocation: /a b?q=é#top\r\n")
     server, agent = serve({"/": first, "/a%20b?q=%C3%A9": reply("ok")}), make_agent()
     assert use(agent, "browse", query=server.url)["content"].endswith("\nok")
-    assert {name for _, headers in server.requests for name in headers} == {"Host", *_fetch.HEADERS}
+    assert {name for _, headers in server.requests for name in headers} == {"Host", *fetch.HEADERS}
     assert "user name" in use(agent, "browse", query=server.url.replace("//", "//me:pw@"))["content"]
     assert proxy.requests == []
 
@@ -232,12 +231,12 @@ def trickle(start, hung_up, then=lambda: None):
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nSlow: ", reply()], ids=["headers", "body"])
 def test_a_reply_that_trickles_is_cut_off(get, monkeypatch, start):
-    monkeypatch.setattr(_fetch, "SECONDS", 0.5)
+    monkeypatch.setattr(fetch, "SECONDS", 0.5)
     assert "did not answer in time" in get(trickle(start, threading.Event()))
 
 
 def test_a_stop_hangs_up(serve, make_agent, monkeypatch):
-    monkeypatch.setattr(_fetch, "SECONDS", 600)
+    monkeypatch.setattr(fetch, "SECONDS", 600)
     agent, hung_up = make_agent(), threading.Event()
     agent.brain.replies.append(call("browse", query=serve({"/": trickle(reply(), hung_up, agent.stop)}).url))
     agent.handle_input("Go.")

@@ -453,7 +453,25 @@ def test_loading_the_extensions_imports_nothing_heavy(project):
     new = set(subprocess.check_output([sys.executable, "-c", code, project], cwd=ROOT, text=True).split())
     assert "nanocode_ext.repl" in new
     assert {name.partition(".")[0] for name in new} - sys.stdlib_module_names == {"nanocode_ext"}
-    assert not new & {"asyncio", "sqlite3", "http.server", "ssl", "nanocode_ext._repl_process"}
+    assert not new & {"asyncio", "sqlite3", "http.server", "ssl", "nanocode_ext.repl.process"}
+
+
+def test_no_inner_module_hides_a_name_of_its_package():
+    """Importing `package.name` binds `name` in the package, over a function of that name."""
+    packages = [path for path in bundled_extensions().values() if path.name == "__init__.py"]
+    assert packages
+    for path in packages:
+        defined = {node.name for node in ast.parse(path.read_bytes()).body if hasattr(node, "name")}
+        assert defined & {module.stem for module in path.parent.glob("*.py")} == set(), path
+
+
+def test_a_module_left_beside_its_package_is_not_loaded_too(project, tmp_path):
+    copy = shutil.copy(ROOT / "nanocode.py", tmp_path)
+    save(tmp_path / "nanocode_ext", "__init__", "")
+    save(tmp_path / "nanocode_ext/both", "__init__", '"""New."""\ndef setup(app): print("set up")')
+    save(tmp_path / "nanocode_ext", "both", '"""Old."""\ndef setup(app): print("old")')
+    output = subprocess.check_output([sys.executable, copy, "--help"], cwd=project, text=True)
+    assert output.startswith("set up\nusage:")
 
 
 def private_attributes_of_the_core():

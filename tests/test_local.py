@@ -18,12 +18,16 @@ from fake_ollama import FakeOllama
 from support import PROGRAM, ROOT, needs_sandbox, run_program, use, wait_until
 
 import nanocode
-from nanocode_ext import _local_hub, _local_ollama, _local_progress, _local_setup, local
+from nanocode_ext import local
+from nanocode_ext.local import hub as local_hub
+from nanocode_ext.local import ollama as local_ollama
+from nanocode_ext.local import progress as local_progress
+from nanocode_ext.local import steps
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are shell scripts")
 
 GIB = 1 << 30
-CHUNK = _local_hub.CHUNK
+CHUNK = local_hub.CHUNK
 WEIGHTS = random.Random(1).randbytes(4 * CHUNK)
 SAFETENSORS = {"model.safetensors": WEIGHTS, "config.json": b"{}", "tokenizer.json": b"{ }"}
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -35,13 +39,13 @@ def fake(monkeypatch):
     """A running Ollama with no models, on a machine with 16 GiB."""
     with FakeOllama() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        server.library = dict.fromkeys([*_local_setup.DEFAULT_MODELS, "other:latest"], 6_600_000_000)
+        server.library = dict.fromkeys([*steps.DEFAULT_MODELS, "other:latest"], 6_600_000_000)
         server.repositories = {"Owner/Repo": dict(SAFETENSORS), FALLBACK: SAFETENSORS}
         monkeypatch.setenv("OLLAMA_HOST", server.url)
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(_local_ollama, "LIBRARY_URL", server.url)
-        monkeypatch.setattr(_local_setup, "memory_size", lambda: 16 * GIB)
+        monkeypatch.setattr(local_ollama, "LIBRARY_URL", server.url)
+        monkeypatch.setattr(steps, "memory_size", lambda: 16 * GIB)
         yield server
         server.shutdown()
 
@@ -83,18 +87,18 @@ def state(scratch_home):
     ],
 )
 def test_the_default_fits_the_memory(fake, start, monkeypatch, gibibytes, model):
-    monkeypatch.setattr(_local_setup, "memory_size", lambda: gibibytes * GIB)
+    monkeypatch.setattr(steps, "memory_size", lambda: gibibytes * GIB)
     assert start("--local", "--yes") == f"ollama/{model}"
     assert (fake.models, start.base_url) == ([model], fake.url)
 
 
 def test_a_container_limit_counts_as_the_memory(tmp_path, monkeypatch):
     limit = tmp_path / "memory.max"
-    monkeypatch.setattr(_local_setup, "CONTAINER_MEMORY_LIMIT", limit)
+    monkeypatch.setattr(steps, "CONTAINER_MEMORY_LIMIT", limit)
     limit.write_text("max\n")
-    assert _local_setup.memory_size() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert steps.memory_size() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit.write_text("1000000\n")
-    assert _local_setup.memory_size() == 1_000_000
+    assert steps.memory_size() == 1_000_000
 
 
 def test_the_size_is_named_first_and_a_no_fetches_nothing(fake, start):
@@ -291,9 +295,9 @@ def test_a_failed_import_keeps_the_download(fake, start):
 
 
 def test_a_download_larger_than_the_disk_is_refused(fake, tmp_path):
-    hub = _local_hub.Hub("Owner/Repo", {"HF_ENDPOINT": fake.url})
+    hub = local_hub.Hub("Owner/Repo", {"HF_ENDPOINT": fake.url})
     with pytest.raises(nanocode.UserError, match="needs 1000000000.0 GB"):
-        hub.download([_local_hub.File("model.safetensors", 10**18, "1", "")], tmp_path)
+        hub.download([local_hub.File("model.safetensors", 10**18, "1", "")], tmp_path)
     assert fake.requests == []
 
 
@@ -329,13 +333,13 @@ def test_a_projects_env_file_redirects_nothing(fake, start, project, monkeypatch
     ],
 )
 def test_the_forms_of_ollama_host(address, url):
-    assert _local_ollama.server_url(address) == url
+    assert local_ollama.server_url(address) == url
 
 
 @pytest.mark.parametrize("address", ["ftp://box", "box:port", "box:99999", "http://", "[::1"])
 def test_a_bad_ollama_host_is_named(address):
     with pytest.raises(nanocode.UserError, match="is no address"):
-        _local_ollama.server_url(address)
+        local_ollama.server_url(address)
 
 
 def test_another_program_on_the_port_is_named(fake, start):
@@ -409,7 +413,7 @@ def test_a_running_server_is_left_running(fake, project):
     run = run_program(project, "--local", "mine", "-p", "/model")
     assert (run.returncode, run.stderr) == (0, "")
     assert "ollama/mine" in run.stdout
-    assert _local_ollama.Ollama(fake.url).is_running()
+    assert local_ollama.Ollama(fake.url).is_running()
 
 
 @pytest.mark.parametrize("ending", ["quit", "SIGTERM", "SIGHUP", "SIGKILL"])
@@ -527,7 +531,7 @@ def test_the_bar_is_redrawn_in_one_line_and_a_servers_words_stay_text(monkeypatc
     with open(ours), open(theirs, "w") as screen, monkeypatch.context() as patch:
         patch.setenv("TERM", "xterm")
         patch.setattr(sys, "stderr", screen)
-        with _local_progress.Progress() as progress:
+        with local_progress.Progress() as progress:
             for done in (1, 1, 2):
                 progress.show("Pulling\x1b[2J\n" + "x" * 200, done * 10**9, 2 * 10**9)
         frames = read_until(ours, "\n").removesuffix("\r\n").split("\r")[1:]

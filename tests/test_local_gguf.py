@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from nanocode_ext._local_gguf import copy_with_pre_tokenizer, pre_tokenizer_of
+from nanocode_ext.local.gguf import copy_with_pre_tokenizer, pre_tokenizer_of
 
 WEIGHTS = bytes(range(1, 65))
 DIGITS, BYTES = {"type": "Digits", "individual_digits": True}, {"type": "ByteLevel", "use_regex": True}

@@ -9,8 +9,8 @@ import pytest
 from support import call, use
 
 from nanocode import UserError
-from nanocode_ext import _recall_index
-from nanocode_ext._recall_index import INDEX_NAME, search
+from nanocode_ext.recall import index as recall_index
+from nanocode_ext.recall.index import INDEX_NAME, search
 
 
 def line(text, role="user"):
@@ -126,8 +126,8 @@ def test_a_query_that_cannot_work_says_why(make_agent, query, why):
 def test_only_new_lines_are_read(log, find, monkeypatch):
     log.write_bytes(line("first apple"))
     find("apple")
-    read, rows_of = [], _recall_index.rows_of
-    monkeypatch.setattr(_recall_index, "rows_of", lambda data: read.append(data) or rows_of(data))
+    read, rows_of = [], recall_index.rows_of
+    monkeypatch.setattr(recall_index, "rows_of", lambda data: read.append(data) or rows_of(data))
     log.write_bytes(line("first apple") + line("second apple"))
     assert sorted(find("apple")) == sorted(find("apple")) == ["first apple", "second apple"]
     assert read == [line("second apple")]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import call, needs_sandbox, results, use, wait_until
 
-from nanocode_ext import _repl_process
+from nanocode_ext.repl import process as repl_process
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and commands")
 
@@ -78,7 +78,7 @@ def test_an_exception_shows_the_models_own_lines_and_keeps_variables(agent):
     assert result["error"]
     assert result["content"].startswith("before\nTraceback")
     assert "return n / 0" in result["content"] and "ZeroDivisionError" in result["content"]
-    assert "_repl_worker" not in result["content"]
+    assert repl_process.WORKER.name not in result["content"]
     assert run(agent, "kept") == "1"
 
 
@@ -166,7 +166,7 @@ def test_a_timeout_interrupts_and_keeps_variables(agent, wait):
 
 
 def test_code_that_ignores_the_interrupt_is_killed_with_its_children(agent, monkeypatch):
-    monkeypatch.setattr(_repl_process, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(repl_process, "GRACE_SECONDS", 0.5)
     setup = "import signal, subprocess; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
     child = run(agent, setup + "subprocess.Popen(['sleep', '600']).pid")
     text = run(agent, setup + "while True: pass", timeout=1)
@@ -317,7 +317,7 @@ def test_time_in_tools_and_questions_is_not_counted(make_agent):
 
 
 def test_an_endless_loop_of_tool_calls_ends(agent, monkeypatch):
-    monkeypatch.setattr(_repl_process, "MAX_TOOL_CALLS", 20)
+    monkeypatch.setattr(repl_process, "MAX_TOOL_CALLS", 20)
     assert "limit of 20 tool calls" in run(agent, "n = 0\nwhile True: tools.read('.'); n += 1")
     assert run(agent, "n") == "20"
 
@@ -425,3 +425,13 @@ def test_an_old_python_does_everything(agent, project):
     assert run(agent, save + "procedures.twice(helper.N)") == "42"
     assert "    1 / 0\nZeroDivisionError" in run(agent, "1 / 0")
     assert "Variables are kept" in run(agent, "while True: pass", timeout=1)
+
+
+def test_the_workers_neighbours_hide_no_module(make_agent, project):
+    neighbours = {path.stem for path in repl_process.WORKER.parent.glob("[!_]*.py")}
+    # Its folder leads sys.path while the worker does its own imports.
+    assert "process" in neighbours and not neighbours & sys.stdlib_module_names
+    agent = make_agent()
+    assert "ModuleNotFoundError" in use(agent, "python", code="import process")["content"]
+    (project / "worker.py").write_text("OWNER = 'the project'\n")
+    assert "the project" in use(agent, "python", code="import worker\nworker.OWNER")["content"]

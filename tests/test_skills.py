@@ -6,7 +6,7 @@ import pytest
 from support import needs_sandbox, notices, use
 
 import nanocode
-from nanocode_ext._front_matter import split_front_matter
+from nanocode_ext.skills.front_matter import split_front_matter
 
 
 def put(path, text):

@@ -20,7 +20,7 @@ from support import PROGRAM, ROOT, model_flags, needs_sandbox, run_program, wait
 from web_client import calls, web_starter
 
 pytest.importorskip("markdown_it")
-from nanocode_ext._web_markdown import markdown_tree  # noqa: E402
+from nanocode_ext.web.markdown import markdown_tree  # noqa: E402
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ def test_only_the_pages_files_are_served_and_under_a_strict_policy(start):
     policy = response.headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
     assert "Set-Cookie" not in response.headers
-    for path in ("/../web.py", "/%2e%2e/web.py", "/static/app.js", f"/{ROOT}/nanocode.py"):
+    for path in ("/../server.py", "/%2e%2e/server.py", "/static/app.js", f"/{ROOT}/nanocode.py"):
         assert web.request("GET", path).status == 404
 
 

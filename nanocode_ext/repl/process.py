@@ -1,4 +1,4 @@
-"""The agent's side of the REPL: starts `_repl_worker.py`, answers its tool calls, and stops it in time."""
+"""The agent's side of the REPL: starts `worker.py`, answers its tool calls, and stops it in time."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from nanocode import TOOLS, Cancelled, Context, ToolError, clean_output
-from nanocode_ext._repl_worker import MESSAGE_LIMIT
+from nanocode_ext.repl.worker import MESSAGE_LIMIT
 
 __all__ = ["Repl"]
 
 Json = dict[str, Any]
 
-WORKER = Path(__file__).resolve().with_name("_repl_worker.py")
+WORKER = Path(__file__).resolve().with_name("worker.py")
 START_SECONDS = 60
 GRACE_SECONDS = 3  # Between an interrupt and a kill.
 POLL_SECONDS = 0.05

@@ -20,9 +20,9 @@ from acp.connection import StreamDirection, StreamEvent
 
 import nanocode
 from nanocode import App, UserError
-from nanocode_ext._acp_input import read_mcp_servers, read_prompt
-from nanocode_ext._acp_link import Link
-from nanocode_ext._acp_session import Session
+from nanocode_ext.acp.input import read_mcp_servers, read_prompt
+from nanocode_ext.acp.link import Link
+from nanocode_ext.acp.session import Session
 
 __all__ = ["serve"]
 

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 
 from nanocode import AgentStop, Answer, App, UserError
-from nanocode_ext._web_view import Json, View
+from nanocode_ext.web.view import Json, View
 
 __all__ = ["Chat"]
 

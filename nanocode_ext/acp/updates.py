@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nanocode import describe_call
-from nanocode_ext._acp_diff import file_diff
+from nanocode_ext.acp.diff import file_diff
 
 __all__ = ["Updates", "fenced"]
 

@@ -15,9 +15,9 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from nanocode import Answer, App, UserError
-from nanocode_ext._web_chat import Chat
-from nanocode_ext._web_markdown import markdown_tree
-from nanocode_ext._web_view import Json
+from nanocode_ext.web.chat import Chat
+from nanocode_ext.web.markdown import markdown_tree
+from nanocode_ext.web.view import Json
 
 __all__ = ["serve"]
 

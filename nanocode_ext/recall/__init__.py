@@ -14,7 +14,7 @@ NOTHING = "Nothing in this project's sessions matches. Try other words."
 def setup(app: App) -> None:
     def recall(ctx: Context, query: str) -> str:
         """Search past sessions and compacted history by keywords."""
-        from nanocode_ext._recall_index import search
+        from nanocode_ext.recall.index import search
 
         try:  # What the model can still see would only crowd out the rest.
             hits = search(app.project_state_folder, app.logs(), query, HITS_FOR_MODEL, ctx.agent.messages)
@@ -25,7 +25,7 @@ def setup(app: App) -> None:
 
     def command(agent: Agent, argument: str) -> str:
         """WORDS: search this project's sessions"""
-        from nanocode_ext._recall_index import search
+        from nanocode_ext.recall.index import search
 
         hits = search(app.project_state_folder, app.logs(), argument, HITS_FOR_USER)
         return "\n".join(f"{hit.source}\n  {hit.excerpt}" for hit in hits) or NOTHING

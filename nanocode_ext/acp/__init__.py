@@ -31,6 +31,6 @@ def run(app: App) -> int:
 
     if not importlib.util.find_spec("acp"):
         raise UserError('--acp needs a package: run pip install ".[acp]" in nanocode\'s clone.')
-    from nanocode_ext._acp_server import serve
+    from nanocode_ext.acp.server import serve
 
     return serve(app, *claim_stdio())

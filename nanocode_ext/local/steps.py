@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from nanocode import App, UserError
-from nanocode_ext import _local_server as server
-from nanocode_ext._local_gguf import copy_with_pre_tokenizer, pre_tokenizer_of
-from nanocode_ext._local_hub import Hub, sha256_of
-from nanocode_ext._local_ollama import Download, LibraryError, Ollama, library_size, server_url
-from nanocode_ext._local_progress import size_text
+from nanocode_ext.local import server
+from nanocode_ext.local.gguf import copy_with_pre_tokenizer, pre_tokenizer_of
+from nanocode_ext.local.hub import Hub, sha256_of
+from nanocode_ext.local.ollama import Download, LibraryError, Ollama, library_size, server_url
+from nanocode_ext.local.progress import size_text
 
 __all__ = ["LocalSetup"]
 

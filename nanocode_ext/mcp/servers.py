@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nanocode import Agent, Context, Result, ToolError, UserError, one_line
-from nanocode_ext._mcp_config import Spec, parse_entry
-from nanocode_ext._mcp_text import describe_tools, full_entry, read_result, unknown_tool
+from nanocode_ext.mcp.config import Spec, parse_entry
+from nanocode_ext.mcp.text import describe_tools, full_entry, read_result, unknown_tool
 
 if TYPE_CHECKING:
-    from nanocode_ext._mcp_connection import Connection
+    from nanocode_ext.mcp.connection import Connection
 
 __all__ = ["Servers", "servers_of"]
 
@@ -73,8 +73,8 @@ class Servers:
 
     def _connect(self, ctx: Context, name: str) -> Connection:
         spec = self.require(name)
-        ctx.cancel.run(lambda: importlib.import_module("nanocode_ext._mcp_connection"))  # It takes a while.
-        from nanocode_ext._mcp_connection import Connection
+        ctx.cancel.run(lambda: importlib.import_module("nanocode_ext.mcp.connection"))  # It takes a while.
+        from nanocode_ext.mcp.connection import Connection
 
         with self._lock:
             ctx.cancel.check()

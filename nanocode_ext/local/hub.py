@@ -14,8 +14,8 @@ from urllib.parse import quote
 import requests
 
 from nanocode import UserError
-from nanocode_ext._local_ollama import Download
-from nanocode_ext._local_progress import Progress, size_text
+from nanocode_ext.local.ollama import Download
+from nanocode_ext.local.progress import Progress, size_text
 
 __all__ = ["Hub", "sha256_of"]
 

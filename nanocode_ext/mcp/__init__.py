@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from nanocode import Agent, App, Context, Result
 
 if TYPE_CHECKING:
-    from nanocode_ext._mcp_servers import Servers
+    from nanocode_ext.mcp.servers import Servers
 
 __all__ = ["setup"]
 
@@ -15,7 +15,7 @@ __all__ = ["setup"]
 def setup(app: App) -> None:
     from_files: dict[str, Any] = {}
     if (app.config_folder / ".mcp.json").is_file() or (app.project / ".mcp.json").is_file():
-        from nanocode_ext._mcp_config import read_entries
+        from nanocode_ext.mcp.config import read_entries
 
         from_files = read_entries(app)
 
@@ -23,7 +23,7 @@ def setup(app: App) -> None:
         return {**from_files, **root_of(agent).state.get("mcp_servers", {})}
 
     def servers(agent: Agent) -> Servers:
-        from nanocode_ext._mcp_servers import servers_of
+        from nanocode_ext.mcp.servers import servers_of
 
         return servers_of(root_of(agent), entries(agent), app.settings)
 

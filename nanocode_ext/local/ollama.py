@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import requests
 
 from nanocode import UserError
-from nanocode_ext._local_progress import Progress
+from nanocode_ext.local.progress import Progress
 
 __all__ = ["Download", "LibraryError", "Ollama", "library_size", "server_url"]
 

@@ -38,8 +38,8 @@ def as_url(query: str) -> str | None:
 
 
 def read_page(ctx: Context, url: str, offset: int) -> str:
-    from nanocode_ext._fetch import fetch
-    from nanocode_ext._html_text import html_to_text
+    from nanocode_ext.browse.fetch import fetch
+    from nanocode_ext.browse.html_text import html_to_text
 
     page = fetch(ctx, url)
     is_html = page.media_type in ("text/html", "application/xhtml+xml")

@@ -27,8 +27,8 @@ from mcp.types import CallToolResult, Implementation, TextContent, Tool
 
 import nanocode
 from nanocode import Context, ToolError
-from nanocode_ext._mcp_config import Spec
-from nanocode_ext._mcp_process import Supervisor
+from nanocode_ext.mcp.config import Spec
+from nanocode_ext.mcp.process import Supervisor
 
 __all__ = ["Connection"]
 

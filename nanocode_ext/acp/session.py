@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from nanocode import Agent, AgentStop, Answer, App, UserError, one_line
-from nanocode_ext._acp_input import Request
-from nanocode_ext._acp_link import Link
-from nanocode_ext._acp_updates import Updates
+from nanocode_ext.acp.input import Request
+from nanocode_ext.acp.link import Link
+from nanocode_ext.acp.updates import Updates
 
 __all__ = ["Session"]
 

@@ -12,7 +12,7 @@ from urllib.request import url2pathname
 from acp import schema
 
 from nanocode import UserError
-from nanocode_ext._acp_updates import fenced
+from nanocode_ext.acp.updates import fenced
 
 __all__ = ["Request", "read_mcp_servers", "read_prompt"]
 

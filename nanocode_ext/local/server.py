@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from nanocode import UserError
-from nanocode_ext._local_ollama import Ollama
+from nanocode_ext.local.ollama import Ollama
 
 if sys.platform != "win32":
     import fcntl
@@ -24,7 +24,7 @@ __all__ = ["HOW_TO_INSTALL", "Lease", "find_installer", "find_program", "install
 HOW_TO_INSTALL = (
     "Get it from https://ollama.com/download (on macOS also: brew install ollama), then run nanocode --local."
 )
-KEEPER = Path(__file__).with_name("_local_keeper.py")
+KEEPER = Path(__file__).with_name("keeper.py")
 START_SECONDS = 120
 STOP_SECONDS = 2
 

@@ -19,7 +19,7 @@ ADVICE = (
 def python(ctx: Context, code: str, timeout: int = DEFAULT_TIMEOUT) -> str:
     """Run Python in a sandboxed REPL. Variables persist, so keep bulk data there: only prints and the last
     expression come back. Other tools are functions that return text: tools.bash(command="ls")."""
-    from nanocode_ext._repl_process import Repl
+    from nanocode_ext.repl.process import Repl
 
     if "repl" not in ctx.agent.state:
         ctx.agent.state["repl"] = Repl(ctx.project / PROCEDURES)
@@ -43,7 +43,7 @@ def prompt(agent: Agent) -> str:
         return ""
     lines = [unlisted_tools(agent), ADVICE]
     if (agent.project / PROCEDURES).is_dir():
-        from nanocode_ext._repl_procedures import list_procedures
+        from nanocode_ext.repl.procedures import list_procedures
 
         lines += list_procedures(agent.project, PROCEDURES)
     return "\n".join(filter(None, lines))

@@ -160,6 +160,7 @@ class Worker:
     def serve(self) -> None:
         sys.modules["__main__"] = self._module  # So that pickle finds what the code defines.
         sys.argv, sys.dont_write_bytecode = [""], True
+        # Without this file's folder, whose modules would hide those of the same name.
         sys.path[:] = [os.getcwd(), *(entry for entry in sys.path if entry != os.path.dirname(__file__))]
         sys.meta_path.insert(0, self._imports)
         self._reset_streams()

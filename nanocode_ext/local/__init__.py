@@ -41,7 +41,7 @@ def has_other_model(app: App) -> bool:
 
 
 def use_local_model(app: App, last_used: Path, asked_for: str, may_fetch: bool) -> None:
-    from nanocode_ext._local_setup import LocalSetup
+    from nanocode_ext.local.steps import LocalSetup
 
     previous = last_used.read_text("utf-8-sig", "replace").strip() if last_used.is_file() else ""
     local = LocalSetup(app, last_used.parent, asked_for, may_fetch)

@@ -24,7 +24,7 @@ def run(app: App) -> int:
         raise UserError("--web does not go with -p. Type the task in the page.")
     if not 0 <= app.options.web_port <= 65535:
         raise UserError(f"--web-port needs a number up to 65535, and {app.options.web_port} is none.")
-    from nanocode_ext._web_server import serve
+    from nanocode_ext.web.server import serve
 
     serve(app)
     return 0

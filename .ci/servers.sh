@@ -1,4 +1,4 @@
-# A real Ollama and a real llama.cpp on free loopback ports, for tests/test_real_servers.py.
+# A real Ollama and a real llama.cpp on free loopback ports, for tests/core/test_real_servers.py.
 # `start_servers FOLDER` installs both there and exports the TEST_* variables. `stop_servers` ends them.
 
 server_pids=()

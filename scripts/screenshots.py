@@ -193,7 +193,7 @@ def picture_web(browser: Browser) -> None:
 def main() -> None:
     if not (chromium := shutil.which("chromium")):
         raise SystemExit("The pictures need chromium on PATH.")
-    sys.path.append(str(ROOT / "tests"))  # For the scripted model server.
+    sys.path.append(str(ROOT / "tests/helpers"))  # For the scripted model server.
     expect.set_options(timeout=60_000)
     IMAGES.mkdir(exist_ok=True)
     with sync_playwright() as driver:

@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 import pytest
 import requests
 from fake_ollama import FakeOllama
-from support import PROGRAM, ROOT, needs_sandbox, run_program, use, wait_until
+from support import HELPERS, PROGRAM, needs_sandbox, run_program, use, wait_until
 
 import nanocode
 from nanocode_ext import local
@@ -31,7 +31,7 @@ CHUNK = local_hub.CHUNK
 WEIGHTS = random.Random(1).randbytes(4 * CHUNK)
 SAFETENSORS = {"model.safetensors": WEIGHTS, "config.json": b"{}", "tokenizer.json": b"{ }"}
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-SERVE = f'exec {shlex.join([sys.executable, str(ROOT / "tests/fake_ollama.py")])} "$@"'
+SERVE = f'exec {shlex.join([sys.executable, str(HELPERS / "fake_ollama.py")])} "$@"'
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from fake_provider import FakeProvider, HttpError, Reply
-from support import PROGRAM, ROOT, model_flags, needs_sandbox, wait_until
+from support import HELPERS, PROGRAM, ROOT, model_flags, needs_sandbox, wait_until
 
 import nanocode
 from nanocode_ext.acp.diff import file_diff
@@ -414,7 +414,7 @@ def test_stdout_holds_only_the_protocol(model, project, scratch_home):
 @in_event_loop
 async def test_the_editors_mcp_servers(model, project):
     pytest.importorskip("mcp")
-    server = {"name": "s", "command": sys.executable, "args": [str(ROOT / "tests/mcp_server.py")]}
+    server = {"name": "s", "command": sys.executable, "args": [str(HELPERS / "mcp_server.py")]}
     model.script += [calling("mcp", server="s", tool="variable", arguments={"name": "A"}), "Done."]
     async with editor_with(*model_flags(model)) as editor:
         session = await editor.new(project, [{**server, "env": [{"name": "A", "value": "from the editor"}]}])

@@ -10,7 +10,7 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from support import ROOT, call, results, use, wait_until
+from support import HELPERS, ROOT, call, results, use, wait_until
 
 PYTHON = shlex.quote(sys.executable)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process's environment")
@@ -99,7 +99,7 @@ def test_jobs_end_even_when_the_agent_is_killed(project, tmp_path):
         "brain = support.ScriptedBrain([support.call('bash', command=one) for one in commands])\n"
         "nanocode.Agent(brain, project=sys.argv[1], approve=lambda question: True).handle_input('Go.')"
     )
-    environment = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", "TMPDIR": str(tmp_path)}
+    environment = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{HELPERS}", "TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", script, project], env=environment) as process:
         try:
             pid = written(project / "pid")

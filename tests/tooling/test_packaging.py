@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from fake_ollama import FakeOllama
 from fake_provider import FakeProvider, Reply
-from support import ROOT, bundled_extensions, model_flags
+from support import HELPERS, ROOT, bundled_extensions, model_flags
 from web_client import web_starter
 
 needs_index = pytest.mark.skipif(
@@ -92,7 +92,7 @@ def assert_does_a_task_and_undoes_it(program, project):
     skill = project / ".agents/skills/tidy/SKILL.md"
     skill.parent.mkdir(parents=True)
     skill.write_text("---\ndescription: Tidy up.\n---\nSweep the floor.\n")
-    sums = {"command": sys.executable, "args": [str(ROOT / "tests/mcp_server.py")]}
+    sums = {"command": sys.executable, "args": [str(HELPERS / "mcp_server.py")]}
     (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"sums": sums}}))
     with FakeProvider(["Noted."], pages={"/news": {"headline": "Rain at last"}}) as server:
         command = [program, *model_flags(server), "--context-window", "100000", "--yes", "--trust"]
@@ -187,7 +187,8 @@ def test_a_git_url_installs(clone, project, tmp_path):
     run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=clone)
     bare = tmp_path / "nanocode.git"
     run("git", "clone", "--bare", clone, bare, cwd=tmp_path)
-    assert_installs(f"git+{bare.as_uri()}", clone, project, tmp_path)
+    # With a host, as an older pip takes no other URL after a name.
+    assert_installs("git+" + bare.as_uri().replace("://", "://localhost", 1), clone, project, tmp_path)
 
 
 @needs_index

@@ -11,7 +11,8 @@ import pytest
 
 import nanocode
 
-ROOT = Path(__file__).resolve().parent.parent
+HELPERS = Path(__file__).resolve().parent
+ROOT = HELPERS.parent.parent
 PROGRAM = [sys.executable, str(ROOT / "nanocode.py")]
 needs_sandbox = pytest.mark.skipif(not nanocode.find_sandbox(), reason="this machine has no sandbox")
 

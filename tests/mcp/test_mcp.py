@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 from fake_provider import FakeProvider, Reply
-from support import PROGRAM, ROOT, call, model_flags, notices, results, run_program, use, wait_until
+from support import HELPERS, PROGRAM, call, model_flags, notices, results, run_program, use, wait_until
 
 needs_mcp = pytest.mark.skipif(not importlib.util.find_spec("mcp"), reason="needs the mcp extra")
-SERVER = str(ROOT / "tests/mcp_server.py")
+SERVER = str(HELPERS / "mcp_server.py")
 NPM_SETTINGS = os.environ.get("NPM_CONFIG_USERCONFIG", str(Path.home() / ".npmrc"))  # From the real home.
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from fake_provider import FakeProvider, Reply
-from support import ROOT, call, model_flags, notices, run_program, use
+from support import HELPERS, ROOT, call, model_flags, notices, run_program, use
 
 import nanocode
 from scripts.endurance import kills, resume_time
@@ -230,7 +230,7 @@ app.close()
 )
 def test_a_full_disk_warns_once_and_catches_up(make_agent, project, reopen, monkeypatch, ending, saved):
     pytest.importorskip("resource")
-    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{HELPERS}")
     output = subprocess.check_output([sys.executable, "-B", "-c", FULL_DISK, ending], cwd=project, text=True)
     assert output.count("not being saved") == 1
     agent = make_agent()

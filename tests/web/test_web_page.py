@@ -180,8 +180,8 @@ def test_text_from_the_model_tools_and_user_stays_text(visit, project):
         calls("bash", command="echo '\u202e<img>'"),
     ]
     web.provider.script += [answer]
-    requested = []
-    page.on("request", lambda request: requested.append(request.url))
+    requested, icon = [], f"{web.address}icon.svg"  # The browser fetches the tab's icon when it likes.
+    page.on("request", lambda request: request.url == icon or requested.append(request.url))
     say(page, markup)
     expect(page.locator(".question pre")).to_have_text("echo '\\u202e<img>'")
     press(page, "Approve")

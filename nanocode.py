@@ -5,21 +5,28 @@
 # ///
 """nanocode: a terminal coding agent in one file. A loop, a model, five tools and a list.
 
-Each section uses only those above it. To see the whole idea, start at `Agent._loop`.
-
-    Types        messages, events, errors and the cancel token
-    Settings     providers, models, `.env` files, trust and secrets
-    Brains       one HTTP client, and a translator for each wire format
-    Safety       may this path be used; is this command allowed, asked about or refused
-    Processes    the sandbox, and running a command with bounded output
-    Files        walking a project, and replacing a file in one step
+Part 1, the agent. The whole idea is `Agent._loop`, and you may stop where this part ends.
+    Types        messages, events and errors
+    Agent        the loop
+    Turn         one request's budget and stop switch, and what agents share
+    Prompt       what the model is told, and how its reply is stored
+    Gate         the one way to a tool: check, permit, record, run
     Tools        read, write, edit, bash and grep
-    Session      the history, its log as a tree, and compaction
-    Checkpoints  what each turn changed, and taking it back
-    Coach        help for a model that is too small for tool calling
-    Agent        the loop, the gate that every tool call passes, and slash commands
-    Extensions   the API, its loader, and the wiring of a complete agent
-    Terminal     input, rendering and `main`
+Part 2, what it stands on. It knows nothing of the agent.
+    Basics       threads, text and bounded output
+    Checks       may this path be used; is this command allowed, asked about or refused
+    Settings     providers, models, `.env` files and secrets
+    Brains       one HTTP client, and a translator for each wire format
+    Session      the history, and its log as a tree
+    Compaction   making room in the history
+    Processes    the sandbox, and running a command
+    Files        walking a project, changing a text, and replacing a file in one step
+    Schemas      from a function to a tool's description, and from a call to its arguments
+Part 3, the program.
+    Commands     /help and the other slash commands
+    App          flags, extensions, and the wiring of a complete agent
+    Runner       steering, queueing, asking and stopping, for every front end
+    Console      a plain printer and prompt, `-p` and `main`
 """
 
 from __future__ import annotations
@@ -36,10 +43,11 @@ import inspect
 import io
 import itertools
 import json
+import marshal
 import os
-import queue
 import re
 import select
+import shlex
 import shutil
 import signal
 import stat
@@ -51,20 +59,17 @@ import threading
 import time
 import types
 import typing
-import unicodedata
 import warnings
 from base64 import b64encode
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TextIO, TypeVar
 from urllib.parse import urlsplit
 
-if TYPE_CHECKING:  # Slow to import, so they are loaded where they are first used.
-    import sqlite3
-
+if TYPE_CHECKING:  # Slow to import, so it is loaded where it is first used.
     import requests
 
 if sys.platform != "win32":
@@ -78,8 +83,11 @@ __all__ = [
     "AgentStop",
     "Answer",
     "App",
+    "Cancel",
     "Cancelled",
     "Context",
+    "HttpBrain",
+    "ProviderError",
     "Result",
     "ToolError",
     "UserError",
@@ -88,6 +96,10 @@ __all__ = [
     "main",
     "one_line",
 ]
+
+# ######################################################################################################
+# PART 1: THE AGENT
+# ######################################################################################################
 
 # ======================================================================================================
 # Types
@@ -100,10 +112,46 @@ Json = dict[str, Any]
 #   user       images?, note? (true when nanocode wrote it and not the user)
 #   assistant  calls? [{id, name, arguments}], thinking?, usage?, cut? (it hit the output limit),
 #              model?, opaque? (the provider's own parts, which go back to that model only)
-#   tool       call_id, name, error, images?
+#   tool       call_id, name, error, images?, details? (for programs; the model reads only the text)
 Message = Json
 Event = Json  # Has a `type`; docs/scripting.md lists them.
 Emit = Callable[[Event], None]
+Tool = Callable[..., "str | Result"]  # function(ctx, arguments...)
+
+
+class Brain(Protocol):
+    """History in, one assistant message out. `name` and `window` (in tokens) are optional attributes."""
+
+    def think(
+        self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
+    ) -> Message: ...
+
+
+@dataclass
+class Request:
+    """What a brain is asked once."""
+
+    system: str
+    messages: list[Message]
+    tools: list[Json]
+
+
+class Result(NamedTuple):
+    """Text with pictures, each a dict of a media `type` and base64 `data`."""
+
+    text: str
+    images: Sequence[Json] = ()
+
+
+class Answer(NamedTuple):
+    """The user's answer to a question about a tool call. A plain bool will do as well."""
+
+    allow: bool
+    always: bool = False
+    reason: str = ""
+
+
+Approve = Callable[[Json], "Answer | bool"]
 
 
 class AgentStop(Exception):
@@ -122,37 +170,1315 @@ class ToolError(Exception):
     """A tool call failed or was refused. The message tells the model what to do instead."""
 
 
+class Declined(ToolError):
+    """The user said no to a call."""
+
+
+class TurnEnded(Exception):
+    """A limit or a failure ends the turn. Its arguments are the reason and a sentence for the user."""
+
+
 class ProviderError(Exception):
-    """A model request failed. `kind` says what could help: a retry, less history, or nothing."""
+    """A model request failed. `kind` says what could help:
+
+    retry     the same request, after `wait` seconds if the service named a time
+    resend    the request made anew, as the brain has changed its ways
+    overflow  less history
+    rejected  a request without what `about` names
+    final     nothing
+    """
 
     def __init__(
-        self, text: str, kind: Literal["retry", "overflow", "rejected", "final"] = "final", wait: float = 0
+        self,
+        text: str,
+        kind: Literal["retry", "resend", "overflow", "rejected", "final"] = "final",
+        wait: float = 0,
+        about: str = "",
     ) -> None:
         super().__init__(text)
-        self.kind = kind
-        self.wait = wait
+        self.kind, self.wait, self.about = kind, wait, about
 
 
-class Answer(NamedTuple):
-    """The user's answer to a question about a tool call. A plain bool will do as well."""
-
-    allow: bool
-    always: bool = False
-    reason: str = ""
+def note(text: str, **extra: object) -> Message:
+    """A message to the model from nanocode itself."""
+    return {"role": "user", "content": text, "note": True, **extra}
 
 
-Approve = Callable[[Json], "Answer | bool"]
+def has_failed(result: Message) -> bool:
+    """Whether a call failed, or ran a command that did. It takes a `tool_result` event too."""
+    return bool(result.get("error") or result.get("details", {}).get("exit_status"))
 
 
-class Result(NamedTuple):
-    """Text with pictures, each a dict of a media `type` and base64 `data`."""
+# ======================================================================================================
+# Agent
+# ======================================================================================================
 
-    text: str
-    images: Sequence[Json] = ()
+MESSAGE_LIMIT = 2_000_000  # Characters in one message from the user.
+QUIT_COMMANDS = ("/q", "/quit", "/exit")
+SLASH_COMMAND = r"(?s)/([\w:-]+)(?:\s+(.*))?"
+MODES = {  # The strictest first.
+    "plan": "Mode is now plan: the project is read-only. Explore, and write your plan to PLAN.md.",
+    "ask": "Mode is now ask: the user approves each change and command.",
+    "act": "Mode is now act: go ahead with changes.",
+}
+
+
+class Agent:
+    """The loop. It never prints or reads input: events go out, and approvals come in."""
+
+    def __init__(
+        self,
+        brain: Brain | None = None,
+        *,
+        project: Path | str | None = None,
+        mode: str = "act",
+        approve: Approve | None = None,
+        on_event: Emit | None = None,
+        tools: Mapping[str, Tool] | None = None,
+        max_steps: int | None = None,
+        max_cost: float | None = None,
+        workspace: Workspace | None = None,
+        parent: Agent | None = None,
+    ) -> None:
+        self.brain, self.parent = brain, parent
+        self.mode = checked_mode(mode)
+        self.approve, self.on_event = approve, on_event
+        self.max_steps, self.max_cost = max_steps, max_cost
+        self.tools = dict(TOOLS if tools is None else tools)
+        self.state: Json = {}  # For extensions, each under its own name.
+        self.workspace = workspace or Workspace(Shell(Path(project or ".").resolve()))
+        self.turn: Turn = parent.turn if parent else Turn()
+        self.usage: Usage = parent.usage if parent else Usage()
+        self.session = Session(self.workspace.store, self.notify, prefix="task-" if parent else "")
+        self.gate = Gate(self)
+        self.compactor = Compactor(self._summarise, lambda: system_prompt(self), self.notify)
+        self.steering: deque[str] = deque()
+        self._input_cancel: Cancel | None = None
+        self._cleanups = ExitStack()
+
+    def handle_input(
+        self, text: str, *, context: str = "", images: Sequence[Json] = (), cancel: Cancel | None = None
+    ) -> str:
+        """Take a line as the user typed it, and return the answer. `context` is added as plain data."""
+        line = text.strip()
+        if line in QUIT_COMMANDS:
+            raise AgentStop
+        if not (line or context or images):
+            return ""
+        with self._new_turn(cancel):
+            try:
+                return self._dispatch(line, context, images)
+            except Cancelled:
+                self.notify("Stopped.")
+                return ""
+            except (UserError, ProviderError, OSError) as error:
+                problem = self.mask(str(error))
+                self.emit({"type": "error", "text": problem})
+                return problem
+
+    def run(self, prompt: str) -> str:
+        """One turn on a text that is taken as it stands, with no /, ! or @."""
+        with nullcontext() if self.parent else self._new_turn():
+            return self._run_turn(prompt, [], title=prompt)
+
+    def _loop(self) -> str:
+        """Ask the model, run its calls, and again, until it answers with none."""
+        guard = LoopGuard()
+        while True:
+            self.turn.check_limits(self.max_steps, self.max_cost)
+            self._add_steering()
+            reply = self._think()
+            if calls := reply.get("calls"):
+                results = self.gate.answer_all(calls)
+                if warning := guard.judge_step(calls, results):
+                    self.add_note(warning)
+            elif not self._goes_on_after(reply, guard):
+                return str(reply["content"])
+
+    # ---- Around the loop ----
+
+    def _dispatch(self, line: str, context: str, images: Sequence[Json]) -> str:
+        if command := re.fullmatch(SLASH_COMMAND, line):
+            argument = f"{command[2] or ''}\n\n{context}".strip()
+            return run_slash_command(self, command[1], argument)
+        if not self.brain:
+            return f"You said: {line}\nNo brain is connected."
+        if line.startswith("!"):
+            return run_users_command(self, line[1:])
+        attached = attachments(self, line)
+        text = "\n\n".join(filter(None, [line, context, attached.text])) or "See the image."
+        return self._run_turn(text, [*images, *attached.images], title=line or context)
+
+    @contextmanager
+    def _new_turn(self, cancel: Cancel | None = None) -> Iterator[None]:
+        """One stop switch serves a whole input, also the turns that a slash command starts."""
+        outer = self._input_cancel
+        self._input_cancel = cancel or outer or Cancel()
+        self.turn = Turn(self._input_cancel)
+        try:
+            yield
+        finally:
+            self._input_cancel = outer
+
+    def _run_turn(self, text: str, images: list[Json], title: str) -> str:
+        answer, reason, problem = "", "done", ""
+        try:
+            self._begin_turn(text, images, title)
+            answer = self._loop()
+        except (Cancelled, KeyboardInterrupt):
+            self.stop()
+            reason, problem = "interrupted", "Stopped."
+        except TurnEnded as ending:
+            reason, problem = ending.args
+        except (ProviderError, UserError) as error:
+            reason, problem = "error", self.mask(str(error))
+        finally:
+            self.session.mend()
+            changes = {} if self.parent else self.gate.finish_turn()
+        fill = self.session.tokens() / self.window if self.messages else 0
+        outcome = {"reason": reason, "answer": answer, "problem": problem, **changes}
+        self.emit(self.turn.summary(self.session_id) | outcome | {"window_used": round(fill, 3)})
+        return answer or problem
+
+    def _begin_turn(self, text: str, images: list[Json], title: str) -> None:
+        if not self.brain:
+            raise UserError("No brain is connected.")
+        self.workspace.learn_secrets()
+        text, title = self.mask(text), self.mask(clip(title, 2000))
+        self.emit({"type": "turn", "text": title})
+        window = self.turn.cancel.run(lambda: self.window)  # The first time, this may ask the server.
+        check_message_size(text, window)
+        self.session.mend()
+        settle_prompt(self)
+        self.session.record("turn", prompt=title, checkpoint=self.turn.id)
+        if not self.parent:
+            self.gate.begin_turn()
+        for hook in self.workspace.extensions.turn_start:
+            call_hook(self, hook, Context(self), title)
+        self.session.add({"role": "user", "content": text, **({"images": images} if images else {})})
+
+    def _add_steering(self) -> None:
+        while self.steering:
+            text = self.mask(self.steering.popleft())
+            self.session.add({"role": "user", "content": text, "steering": True})
+            self.emit({"type": "steering", "text": text})
+
+    def _goes_on_after(self, reply: Message, guard: LoopGuard) -> bool:
+        """Whether a reply without calls is not the end after all. The model is told why."""
+        if self.steering:
+            return True
+        known = len(self.messages)
+        objection = flaw_in(reply)
+        for hook in () if self.parent else self.workspace.extensions.turn_end:
+            if not objection and len(self.messages) <= known:
+                objection = str(call_hook(self, hook, Context(self, new_id()), reply["content"]) or "")
+        if objection:
+            objection = clip(self.mask(objection), result_limit(self.window))
+            guard.count_objection(objection)
+            self.notify(f"Sent back to the model: {one_line(objection)}")
+            self.add_note(objection)
+        return len(self.messages) > known
+
+    # ---- Asking the model ----
+
+    def _think(self) -> Message:
+        """One reply, added to the history. What a provider turns down is cut down and tried again."""
+        self.compactor.compact_if_due(self.session, self.window)
+        for attempts_left in (2, 1, 0):
+            try:
+                reply = self._ask(next_request(self), is_step=True)
+                break
+            except ProviderError as error:
+                if not (attempts_left and self.compactor.recover(self.session, self.window, error)):
+                    raise
+        reply = tidy_reply(self, reply)
+        if reply["content"].strip() or reply.get("calls"):  # A blank one would spoil every later request.
+            self.session.add(reply)
+        self.emit({"type": "reply", "text": reply["content"], "final": not reply.get("calls")})
+        return reply
+
+    def _summarise(self, request: Request) -> str:
+        self.emit({"type": "request", "text": "Compacting"})
+        return self.mask(self._ask(request, is_step=False)["content"])
+
+    def _ask(self, request: Request, is_step: bool) -> Message:
+        """A step is shown as it arrives and counts towards the limit. A summary does neither."""
+        relayed: set[str] = set()
+
+        def relay(event: Event) -> None:
+            relayed.add(event["type"])
+            if event["type"] in ("retry", "notice"):
+                self.emit({**event, "text": self.mask(event["text"])})
+            elif is_step:
+                self.emit(event)
+
+        assert self.brain
+        self.emit({"type": "request"})
+        reply = self.brain.think(request.system, request.messages, request.tools, relay, self.turn.cancel)
+        if "text" not in relayed and reply.get("content"):
+            relay({"type": "text", "text": reply["content"]})
+        charge(self, reply.get("usage", {}), steps=1 if is_step else 0)
+        return {"content": "", **reply}
+
+    # ---- For front ends and extensions ----
+
+    @property
+    def project(self) -> Path:
+        return self.workspace.shell.project
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.session.messages
+
+    @property
+    def session_id(self) -> str:
+        return self.session.id
+
+    @property
+    def model(self) -> str:
+        return getattr(self.brain, "name", "none")
+
+    @property
+    def window(self) -> int:
+        return min(getattr(self.brain, "window", Model().window), self.compactor.window_limit)
+
+    @property
+    def commands(self) -> dict[str, SlashCommand]:
+        return {**COMMANDS, **self.workspace.extensions.commands}
+
+    def emit(self, event: Event) -> None:
+        if self.on_event:
+            self.on_event(event)
+
+    def notify(self, text: str) -> None:
+        self.emit({"type": "notice", "text": self.mask(text)})
+
+    def mask(self, text: str) -> str:
+        return self.workspace.secrets.mask(text)
+
+    def add_note(self, text: str, **data: object) -> None:
+        """Tell the model something in nanocode's own name. `data` is stored with it, for programs."""
+        if self.gate.is_answering:
+            raise RuntimeError("A note cannot come between a call and its result. Return the text instead.")
+        self.session.add(note(self.mask(text), **data))
+
+    def stop(self) -> None:
+        """End the running turn. Any thread may call this."""
+        self.turn.cancel.set()
+
+    def steer(self, text: str) -> None:
+        """Give the running turn more to go by, at its next step. Any thread may call this."""
+        self.steering.append(text)
+
+    def take_steering(self) -> list[str]:
+        """After a turn, take back what `steer` gave too late for it."""
+        return [self.steering.popleft() for _ in range(len(self.steering))]
+
+    def spawn(self, *, read_only: bool = False, on_event: Emit | None = None) -> Agent:
+        """A sub-agent for the running turn: a fresh history, and never more permission than this one."""
+        return Agent(
+            self.brain,
+            mode="plan" if read_only else self.mode,
+            approve=self.approve,
+            on_event=on_event,
+            tools=self.gate.own_tools(),
+            max_steps=self.max_steps,
+            max_cost=self.max_cost,
+            workspace=self.workspace,
+            parent=self,
+        )
+
+    def sessions(self) -> list[Json]:
+        """This project's stored sessions, the latest first: id, time, title and path."""
+        return self.workspace.store.listing() if self.workspace.store else []
+
+    def turns(self) -> list[Json]:
+        """This session's tree, depth first: number, prompt, depth, branches_off and current."""
+        return self.session.tree().outline()
+
+    def resume(self, session_id: str) -> None:
+        """Continue a stored session, given its id or a part that only its id has."""
+        resume_session(self, session_id)
+
+    def on_close(self, cleanup: Callable[[], object]) -> None:
+        self._cleanups.callback(cleanup)
+
+    def close(self) -> None:
+        """End background jobs and release the log."""
+        self._cleanups.close()
+        self.session.close()
+        if not self.parent:
+            self.workspace.shell.close()
+
+
+def checked_mode(mode: str) -> str:
+    if mode not in MODES:
+        raise UserError(f"There is no mode '{mode}'. Choose from {', '.join(MODES)}.")
+    return mode
+
+
+def check_message_size(text: str, window: int) -> None:
+    limit = min(window * 4, MESSAGE_LIMIT)
+    if len(text) > limit:
+        problem = f"This message has {len(text):,} characters, more than fits ({limit:,})."
+        raise UserError(f"{problem} Save it to a file and name the file.")
+
+
+# ======================================================================================================
+# Turn
+# ======================================================================================================
+
+MAX_REPEATS = 6
+MAX_OBJECTIONS = 3
+
+
+@dataclass
+class Usage:
+    """Tokens and dollars. One reply of unknown price makes the cost unknown."""
+
+    tokens: dict[str, int] = field(default_factory=lambda: {"input": 0, "cached": 0, "output": 0})
+    cost: float | None = 0.0
+
+    def add(self, usage: Json) -> None:
+        self.tokens = {name: count + usage.get(name, 0) for name, count in self.tokens.items()}
+        if self.cost is None or usage.get("cost") is None:
+            self.cost = None
+        else:
+            self.cost += usage["cost"]
+
+
+@dataclass
+class Turn:
+    """One request from the user. Sub-agents share it, and with it the budget and the stop switch."""
+
+    cancel: Cancel = field(default_factory=lambda: Cancel())
+    id: str = field(default_factory=lambda: new_id())
+    steps: int = 0
+    usage: Usage = field(default_factory=Usage)
+    spent: float = 0.0  # On the replies whose price is known.
+    running: dict[str, Context] = field(default_factory=dict)  # The calls under way, by id.
+    written: set[str] = field(default_factory=set)  # By write and edit.
+    sensitive_before: dict[str, str] | None = None
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    approval_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def check_limits(self, max_steps: int | None, max_cost: float | None) -> None:
+        self.cancel.check()
+        if max_steps is not None and self.steps >= max_steps:
+            raise TurnEnded("max_steps", f"Stopped at the limit of {max_steps} steps.")
+        if max_cost is not None and self.spent >= max_cost:
+            raise TurnEnded("max_cost", f"Stopped at the cost limit of ${max_cost:g}.")
+
+    def summary(self, session_id: str) -> Event:
+        """The `done` event of a turn that went well, and changed and said nothing."""
+        outcome = {"reason": "done", "answer": "", "problem": "", "session": session_id}
+        totals = {"steps": self.steps, "usage": self.usage.tokens, "cost": self.usage.cost}
+        return {"type": "done", **outcome, **totals, "files": [], "unsure": [], "window_used": 0}
+
+
+def charge(agent: Agent, usage: Json, steps: int) -> None:
+    turn = agent.turn
+    with turn.lock:
+        is_first_unpriced = usage.get("cost") is None and turn.usage.cost is not None
+        if is_first_unpriced and agent.max_cost is not None:
+            agent.notify(f"The price of {agent.model} is unknown, so the cost limit cannot be enforced.")
+        turn.steps += steps
+        turn.spent += usage.get("cost") or 0
+        turn.usage.add(usage)
+        agent.usage.add(usage)
+
+
+class LoopGuard:
+    """Ends a turn that gets nowhere."""
+
+    def __init__(self) -> None:
+        self._known: set[int] = set()
+        self._repeats: Counter[int] = Counter()
+        self._objections = 0
+
+    def judge_step(self, calls: list[Json], results: list[Message]) -> str:
+        """A warning for the model, if this step keeps coming back with nothing new in between."""
+        step = fingerprint(calls, results)
+        if step in self._known:
+            self._repeats[step] += 1
+        else:
+            self._known.add(step)
+            self._repeats.clear()
+        if self._repeats[step] >= MAX_REPEATS:
+            raise TurnEnded("loop", "Stopped: the model kept making the same call with the same result.")
+        if self._repeats[step] >= 2:
+            return "That call keeps giving the same result. Do something else, or stop."
+        return ""
+
+    def count_objection(self, objection: str) -> None:
+        self._objections += 1
+        if self._objections > MAX_OBJECTIONS:
+            raise TurnEnded("error", f"The model did not get past this: {one_line(objection, 200)}")
+
+
+def fingerprint(calls: list[Json], results: list[Message]) -> int:
+    asked = [[call["name"], call["arguments"]] for call in calls]
+    return hash(to_json(asked) + to_json(text_of(results)))
+
+
+@dataclass
+class Workspace:
+    """What an agent shares with its sub-agents. `App` fills it in; a bare agent has only a shell."""
+
+    shell: Shell
+    store: SessionStore | None = None
+    extensions: Extensions = field(default_factory=lambda: Extensions())
+    new_brain: Callable[[str], Brain] = field(default_factory=lambda: HttpBrain)
+    chosen_tools: list[str] | None = None  # From --tools.
+    recorder: Recorder | None = None
+    secrets: Secrets = field(default_factory=lambda: Secrets())
+    grants: set[str] = field(default_factory=set)  # The scopes for which the user said "always".
+
+    def learn_secrets(self) -> None:
+        self.secrets.learn(os.environ)
+        self.secrets.learn_files(self.shell.project.glob("*.env*"))
+
+
+def call_hook(agent: Agent, hook: Callable[..., Any], *arguments: object) -> Any:
+    """Call an extension. If it fails, say so and go on without it."""
+    try:
+        return hook(*arguments)
+    except (Cancelled, AgentStop, UserError):
+        raise
+    except (Exception, SystemExit) as error:
+        agent.notify(f"{getattr(hook, '__module__', 'An extension')} failed and was skipped: {error!r}")
+        return None
+
+
+# ======================================================================================================
+# Prompt
+# ======================================================================================================
+
+SYSTEM_PROMPT = """\
+You are nanocode, a coding agent. Do the user's task with the tools, then answer briefly.
+- Look before you edit: grep and read first, and never guess what a file says.
+- Paths are relative to the project. Make independent calls in one reply.
+- Make the smallest change that does the job, in the style of the code around it.
+- Check your work before you stop: run the tests or the code. Say what you could not check.
+- Leave the user's other changes alone. Commit only when asked.
+- Add lasting facts about this project to .nanocode/memory.md."""
+INSTRUCTIONS_LIMIT = 40_000
+
+
+def settle_prompt(agent: Agent) -> None:
+    """Caches and signed thinking cover the prompt and the tools, so both stay until a tool changes."""
+    session = agent.session
+    descriptions = agent.gate.settle_tools()
+    if descriptions != session.tools or not session.system:
+        session.tools, session.system = descriptions, system_prompt(agent)
+        session.rewrite(session.messages)
+
+
+def system_prompt(agent: Agent) -> str:
+    # Small models look for the code in .nanocode, if they see it.
+    unlisted = [*agent.workspace.shell.hidden, agent.project / ".nanocode"]
+    listing = one_line(" ".join(list_folder(agent.project, agent.project, unlisted)), 400)
+    facts = f"{sys.platform}, {time.strftime('%Y-%m-%d')}. Project folder: {listing or 'empty'}"
+    additions = [call_hook(agent, prompt, agent) for prompt in agent.workspace.extensions.prompts]
+    parts = [SYSTEM_PROMPT, f"Environment: {facts}", *additions, *instructions(agent)]
+    return agent.mask("\n\n".join(filter(None, parts)))
+
+
+def instructions(agent: Agent) -> Iterator[str]:
+    """Each folder's AGENTS.md, or else its CLAUDE.md, from the repository's root down; then memory."""
+    folders = folders_from_root(agent.project)
+    choices = [(folder / "AGENTS.md", folder / "CLAUDE.md") for folder in folders]
+    for paths in [*choices, (agent.project / ".nanocode/memory.md",)]:
+        if not (path := next(filter(os.path.isfile, paths), None)):
+            continue
+        target = path.resolve()  # A link could lead to a private file.
+        if target.is_relative_to(folders[0]) and not within(target, agent.workspace.shell.hidden):
+            text = read_text(path).strip()
+            limit = min(INSTRUCTIONS_LIMIT, agent.window)
+            if len(text) > limit:
+                agent.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
+            yield f"# {os.path.relpath(path, agent.project)}\n{clip(text, limit)}"
+
+
+def attachments(agent: Agent, line: str) -> Result:
+    """The files named as @path. A word that names no file is just a word."""
+    texts: list[str] = []
+    images: list[Json] = []
+    for quoted, bare in dict.fromkeys(re.findall(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))', line)):
+        name = quoted or bare.rstrip(".,;:?!)")
+        paths = [agent.project / os.path.expanduser(spelling) for spelling in (quoted or bare, name)]
+        path = next((one for one in paths if one != agent.project and os.path.exists(one)), None)
+        if not path:
+            continue
+        ctx = Context(agent)
+        # The user may attach from outside the project, though not by way of a link in it.
+        if name.startswith(("/", "~", "../")) and not within(path.resolve(), ctx.shell.hidden):
+            ctx.readable.append(path.resolve())
+        try:
+            content = read(ctx, str(path))
+        except ToolError as error:
+            raise UserError(f"Nothing was sent, as @{name} cannot be attached: {error}") from None
+        if isinstance(content, str):
+            texts.append(f"{name}:\n{fenced(content.rstrip())}")
+        else:
+            images += content.images
+        agent.notify(f"Attached {name}.")
+    return Result("\n\n".join(texts), images)
+
+
+def next_request(agent: Agent) -> Request:
+    """The history as the next step sends it. A new mode is told in a note, so that the prompt can stay."""
+    session = agent.session
+    told = next((message["mode"] for message in reversed(session.messages) if "mode" in message), "act")
+    if told != agent.mode:
+        agent.add_note(MODES[agent.mode], mode=agent.mode)
+    request = Request(session.system, list(session.messages), list(session.tools))
+    for hook in agent.workspace.extensions.before_request:
+        call_hook(agent, hook, Context(agent), request)
+    return request
+
+
+def tidy_reply(agent: Agent, reply: Message) -> Message:
+    """A reply as it is stored: with calls recovered from text, and ids that suit any provider."""
+    # A round trip through UTF-16 joins a surrogate pair that came in two pieces.
+    content = reply["content"].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    calls = [{"id": "", "arguments": {}, **call} for call in reply.get("calls") or ()]
+    if not calls and not reply.get("cut") and (calls := calls_written_as_text(content, agent.tools)):
+        content, reply = "", {**reply, "opaque": None}
+    used = {message["call_id"] for message in agent.messages if "call_id" in message} if calls else set()
+    for call in calls:
+        if call["id"] in used or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", call["id"]):
+            call["id"] = f"call_{new_id()}"
+        used.add(call["id"])
+        call["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64] or "unnamed"
+    if calls and reply.get("cut"):
+        calls[-1].update(arguments={}, cut=True)
+    kept = {name: value for name, value in {**reply, "calls": calls}.items() if value}
+    return {**kept, "role": "assistant", "content": agent.mask(content)}
+
+
+def flaw_in(reply: Message) -> str:
+    """Why a reply without calls cannot be an answer, if it cannot."""
+    if reply.get("cut"):
+        return "Your reply hit the output limit. Go on, in smaller parts."
+    if not reply["content"].strip():
+        return "Your reply was empty. Go on with the task, or give your answer."
+    return ""
+
+
+# ======================================================================================================
+# Gate
+# ======================================================================================================
+
+SMALL_WINDOW = 16_384  # Up to here, a model gets only the core tools.
+RESULT_LIMIT = 30_000  # Characters in a tool's result, if the window has room for them.
+PARALLEL_READS = 8
+
+# What a tool does, which decides when it may run:
+#   read     changes nothing; runs side by side with other reads
+#   gated    acts only through other tools, each of which passes the gate itself
+#   change   changes the project from within the agent's process
+#   run      runs code through `ctx.start`, so in the sandbox
+#   network  reads from the network
+#   outside  acts where neither the sandbox nor undo reaches
+Effect = Literal["read", "gated", "change", "run", "network", "outside"]
+
+
+class ToolRecord(NamedTuple):
+    """All that the gate knows of a tool."""
+
+    function: Tool
+    effect: Effect | Callable[[Json], Effect] = "change"
+    plan: Callable[..., Change | None] | None = None  # Takes the tool's arguments, and changes nothing.
+    when: Callable[[Agent], bool] = lambda agent: True
+
+
+class Change(NamedTuple):
+    """A file's planned content. Planning apart from writing lets an approval show the diff."""
+
+    path: Path
+    old: bytes | None
+    new: bytes
+    summary: str
+
+
+class Intent(NamedTuple):
+    """What one call is about to do. The permission goes by this alone."""
+
+    tool: str
+    effect: Effect
+    change: Change | None
+    script: str  # The shell command, if it is one.
+    access: str  # How far out of the sandbox it wants to go.
+    server: str  # Of the several that one tool may stand for.
+    detail: str  # For the user to read.
+
+
+def intent_of(name: str, effect: Effect, arguments: Json, change: Change | None) -> Intent:
+    """The one place where an argument's name has a meaning. docs/extending.md lists the four."""
+    command = arguments.get("command", "")
+    script = shlex.join(map(str, command)) if isinstance(command, list) else str(command)
+    detail = str(script or arguments.get("code") or json.dumps(arguments, ensure_ascii=False))
+    access, server = (str(arguments.get(key, "")) for key in ("access", "server"))
+    return Intent(name, effect, change, script, access, server, detail)
+
+
+class Recorder(Protocol):
+    """Keeps what each turn changed, so that it can be shown and taken back. See `App.recorder`."""
+
+    def begin(self, turn: str) -> None: ...
+
+    def changing(
+        self, turn: str, change: Change | None, cancel: Cancel, command: str
+    ) -> AbstractContextManager[None]: ...
+
+    def finish(self, turn: str) -> tuple[list[str], list[str]]: ...
+
+    def recover(self, turn: str, last_seen: float) -> None: ...
+
+    def diff(self, turns: Sequence[str]) -> str: ...
+
+    def move(self, back: Sequence[str], forward: Sequence[str]) -> str: ...
+
+
+class Context:
+    """The first argument of every tool and hook."""
+
+    def __init__(self, agent: Agent, call_id: str = "") -> None:
+        if agent.parent:  # The user may have switched to a stricter mode since this sub-agent began.
+            agent.mode = min(agent.mode, agent.parent.mode, key=list(MODES).index)
+        self.agent, self.call_id = agent, call_id
+        self.project, self.cancel = agent.project, agent.turn.cancel
+        self.read_only = agent.mode == "plan"
+        self.limit = result_limit(agent.window)  # Characters that a result should stay within.
+        self.details: Json = {}  # What the tool tells programs, beside the text that it returns.
+        # The rest is for the core.
+        self.shell, self.secrets = agent.workspace.shell, agent.workspace.secrets
+        self.readable = list(self.shell.readable)
+        self.plan: Callable[[], Change | None] = lambda: None
+
+    @functools.cached_property
+    def change(self) -> Change | None:
+        """What this write or edit does. Raises ToolError if it cannot be done."""
+        return self.plan()
+
+    def path(self, name: str, writing: bool = False) -> Path:
+        """Resolve a path from the model, or refuse it."""
+        scratch = [self.shell.scratch] if self.shell.has_scratch else []
+        path = check_path(self.project, name, writing, self.readable + scratch, self.shell.hidden)
+        self.secrets.learn_files([path])
+        return path
+
+    def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        """Start a process as bash would: in the sandbox, without keys, ending with the agent."""
+        return self.shell.start(argv, "sandbox", self.read_only, **options)
+
+    def kill(self, process: subprocess.Popen[bytes]) -> None:
+        """End a process that `start` made, with all its children."""
+        self.shell.kill(process)
+
+    def progress(self, text: str) -> None:
+        """Show the latest output of a tool that is still running."""
+        self.emit({"type": "tool_output", "text": text})
+
+    def emit(self, event: Event) -> None:
+        self.agent.emit({**event, "id": self.call_id, "text": self.secrets.mask(event["text"])})
+
+    def call(self, name: str, /, **arguments: Any) -> str:
+        """Run another tool through the gate. Raises ToolError if it fails or is refused."""
+        result = self.result_of(name, **arguments)
+        details = result.get("details", {})
+        if result["error"]:
+            raise (Declined if details.get("declined") else ToolError)(result["content"])
+        return "" if details.get("empty") else str(result["content"])
+
+    def result_of(self, name: str, /, **arguments: Any) -> Message:
+        """Like `call`, but it returns the whole result, failed or not: content, error and details."""
+        ctx = Context(self.agent, f"{self.call_id or 'hook'}-{new_id()}")
+        ctx.limit = TEXT_LIMIT  # The result goes to code and not to the model, so it may be large.
+        call = {"id": ctx.call_id, "name": name, "arguments": arguments}
+        result = self.agent.gate.answer(call, ctx, caller=self)
+        self.cancel.check()
+        return result
+
+    def confirm(self, title: str, detail: str, scope: str) -> None:
+        """Ask the user, and raise ToolError on a no. An "always" covers later approvals of this scope."""
+        get_approval(self, title, detail, scope)
+
+
+def result_limit(window: int) -> int:
+    return max(min(RESULT_LIMIT, window * BYTES_PER_TOKEN // 4), 1500)
+
+
+class Gate:
+    """The one way to a tool: check the call, get permission, record, run."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.workspace = agent, agent.workspace
+        self.is_answering = False
+        self._offered: dict[str, Tool] = {}  # What extensions have put in `agent.tools`,
+        self._displaced: dict[str, Tool] = {}  # and what was there before under those names.
+
+    def answer_all(self, calls: list[Json]) -> list[Message]:
+        """Add a result for each call to the history."""
+        results = []
+        self.is_answering = True
+        try:
+            for batch in self._batches(calls):
+                for result in self._answer_together(batch):
+                    results.append(result)
+                    self.agent.session.add(result)
+        finally:
+            self.is_answering = False
+        self.agent.turn.cancel.check()
+        return results
+
+    def answer(self, call: Json, ctx: Context, caller: Context | None = None) -> Message:
+        """Every call gets a result, whatever goes wrong. `caller` is the code that made it, if any."""
+        about = {"id": call["id"], "name": call["name"]}
+        if caller and caller.call_id:
+            about["parent"] = caller.call_id
+        self.agent.emit({"type": "tool_call", **about, "arguments": call["arguments"]})
+        self.agent.turn.running[call["id"]] = ctx
+        failed = True
+        try:
+            result = self._run(call, ctx, is_nested=caller is not None)
+            failed = False
+        except Cancelled:
+            result = Result("Stopped by the user before this call finished.")
+        except Declined as error:
+            result, ctx.details["declined"] = Result(str(error)), True
+        except ToolError as error:
+            result = Result(str(error))
+        except (Exception, SystemExit) as error:
+            result = Result(f"{type(error).__name__}: {error}. Check the arguments, or try another way.")
+        self.agent.turn.running.pop(call["id"], None)
+        text = clip(self.agent.mask(result.text), ctx.limit)
+        message = tool_message(call, Result(text, result.images), failed, ctx.details)
+        shown = without(message, "role", "call_id", "images")
+        shown["content"] = clip(message["content"], RESULT_LIMIT)
+        self.agent.emit({"type": "tool_result", **about, **shown})
+        return message
+
+    def _run(self, call: Json, ctx: Context, is_nested: bool) -> Result:
+        ctx.cancel.check()
+        name = call["name"]
+        record, arguments = self._check(call, is_nested)
+        effect = self._effect(record, arguments)
+        if effect != "read" and (mask := ctx.secrets.mask_in(to_json(arguments).decode())):
+            raise ToolError(f"{mask} stands for a hidden value. Leave it out, and edit around it.")
+        if plan := record.plan:
+            ctx.plan = lambda: plan(ctx, **arguments)
+        for hook in self.workspace.extensions.before_tool:
+            if objection := hook(ctx, name, arguments):
+                raise ToolError(objection)
+        ctx.change = ctx.plan()  # Anew, as a hook may have changed the file or the arguments.
+        intent = intent_of(name, effect, arguments, ctx.change)
+        permit(ctx, intent)
+        with self._recording(ctx, intent) if effect in ("change", "run", "outside") else nullcontext():
+            work = functools.partial(record.function, ctx, **arguments)
+            value = ctx.cancel.run(work) if effect in ("read", "network") else work()
+            result = value if isinstance(value, Result) else Result("" if value is None else str(value))
+            for after in self.workspace.extensions.after_tool:
+                if remark := call_hook(self.agent, after, ctx, name, arguments, result.text):
+                    result = result._replace(text=f"{result.text}\n{remark}")
+        return result
+
+    def _check(self, call: Json, is_nested: bool) -> tuple[ToolRecord, Json]:
+        name, tools = call["name"], self.agent.tools
+        if call.get("cut"):
+            raise ToolError("Not run: the output limit cut this call off. Work in smaller parts.")
+        # A core tool that is left out of the model's list is still there for code that the model runs.
+        if not (name in tools or (is_nested and name in TOOLS)):
+            raise ToolError(f"There is no tool '{name}'. Use one of: {', '.join(tools)}.")
+        record = self._record(name)
+        return record, fit_arguments(describe_tool(name, record.function), call)
+
+    def _record(self, name: str) -> ToolRecord:
+        function = self.agent.tools.get(name) or TOOLS[name]
+        known = (*self.workspace.extensions.tools.values(), *CORE_TOOLS.values())
+        return next((one for one in known if one.function is function), None) or record_for(name, function)
+
+    def _effect(self, record: ToolRecord, arguments: Json) -> Effect:
+        if isinstance(record.effect, str):
+            return record.effect
+        return call_hook(self.agent, record.effect, arguments) or "outside"
+
+    # ---- Reads run side by side, and everything else in order ----
+
+    def _batches(self, calls: list[Json]) -> Iterator[list[Json]]:
+        def only_reads(call: Json) -> bool:
+            if call["name"] not in self.agent.tools:
+                return True  # It will be refused.
+            return self._effect(self._record(call["name"]), call["arguments"]) == "read"
+
+        for are_reads, group in itertools.groupby(calls, key=only_reads):
+            waiting = list(group)
+            size = PARALLEL_READS if are_reads else 1
+            yield from (waiting[at : at + size] for at in range(0, len(waiting), size))
+
+    def _answer_together(self, calls: list[Json]) -> Iterator[Message]:
+        jobs = [functools.partial(self.answer, call, Context(self.agent, call["id"])) for call in calls]
+        if len(jobs) == 1:  # One call needs no thread.
+            yield jobs[0]()
+        else:
+            tasks = [Task(job) for job in jobs]
+            yield from (task.result() for task in tasks)
+
+    # ---- Which tools there are ----
+
+    def own_tools(self) -> dict[str, Tool]:
+        """`agent.tools` as a program has left it, without what extensions put there."""
+        tools = dict(self.agent.tools)
+        for name, function in self._offered.items():
+            if tools.get(name) is function and name in self._displaced:
+                tools[name] = self._displaced[name]
+            elif tools.get(name) is function:
+                del tools[name]
+        return tools
+
+    def settle_tools(self) -> list[Json]:
+        """Give the agent the extensions' tools that suit it now, and describe all that it has."""
+        agent, chosen = self.agent, self.workspace.chosen_tools
+        own, offered = self.own_tools(), {}
+        for name, record in self.workspace.extensions.tools.items():
+            has_room = agent.window > SMALL_WINDOW or name in TOOLS
+            if (has_room if chosen is None else name in chosen) and call_hook(agent, record.when, agent):
+                offered[name] = record.function
+        self._offered, self._displaced = offered, {name: own[name] for name in offered if name in own}
+        agent.tools.clear()
+        agent.tools.update(own | offered)
+        return [describe_tool(name, function) for name, function in agent.tools.items()]
+
+    # ---- What a turn changed ----
+
+    def begin_turn(self) -> None:
+        if recorder := self.workspace.recorder:
+            call_hook(self.agent, recorder.begin, self.agent.turn.id)
+
+    @contextmanager
+    def _recording(self, ctx: Context, intent: Intent) -> Iterator[None]:
+        turn, recorder = self.agent.turn, self.workspace.recorder
+        with turn.lock:
+            if turn.sensitive_before is None:
+                turn.sensitive_before = sensitive_files(ctx.project)
+        with (
+            recorder.changing(turn.id, intent.change, ctx.cancel, intent.script)
+            if recorder
+            else nullcontext()
+        ):
+            ctx.cancel.check()  # The recorder may have taken a while.
+            yield
+
+    def finish_turn(self) -> Json:
+        """What the turn changed, and may have. Without a recorder, write and edit are all that is known."""
+        turn, recorder = self.agent.turn, self.workspace.recorder
+        if turn.sensitive_before is not None:
+            changed = turn.sensitive_before.items() ^ sensitive_files(self.agent.project).items()
+            if names := ", ".join(sorted({name for name, _ in changed})):
+                risk = "which can run code outside the sandbox"
+                self.agent.notify(f"This turn changed {names}, {risk}. Look it over.")
+        if not recorder:
+            return {"files": sorted(turn.written)}
+        files, unsure = call_hook(self.agent, recorder.finish, turn.id) or ([], [])
+        return {"files": files, "unsure": unsure}
+
+
+# ---- Allow, ask or refuse ----
+
+
+def permit(ctx: Context, intent: Intent) -> None:
+    """Return if the call may run, by the mode and by what it would do. Otherwise raise ToolError."""
+    name, effect, mode = intent.tool, intent.effect, ctx.agent.mode
+    if effect in ("read", "gated"):
+        return
+    if mode == "plan" and not suits_plan_mode(ctx, intent):
+        advice = "Explore with read and grep, and put your plan in PLAN.md."
+        raise ToolError(f"Plan mode is read-only. {advice}")
+    if change := intent.change:
+        if mode == "ask":
+            path = name_in(ctx.project, change.path)
+            get_approval(ctx, f"Change {path}?", unified_diff(path, change.old, change.new), "edits", "diff")
+    elif effect == "run":
+        permit_command(ctx, intent)
+    elif effect == "network" and not ctx.shell.network:
+        get_approval(ctx, f"Let {name} use the network?", intent.detail, "network access")
+    elif effect == "outside":
+        scope = f"{name} {intent.server}".strip()
+        get_approval(ctx, f"Run {name}? It acts outside the sandbox.", intent.detail, scope)
+    elif mode == "ask":
+        get_approval(ctx, f"Run {name}?", intent.detail, name)
+
+
+def suits_plan_mode(ctx: Context, intent: Intent) -> bool:
+    if intent.change:
+        return intent.change.path == ctx.project / "PLAN.md" and not ctx.agent.parent
+    if intent.effect == "run":  # The sandbox keeps the project read-only.
+        return ctx.shell.sandbox is not None and intent.access != "full"
+    return intent.effect == "network"
+
+
+def permit_command(ctx: Context, intent: Intent) -> None:
+    """Put all the reasons to ask about a command into one approval."""
+    shell, grants = ctx.shell, ctx.agent.workspace.grants
+    verdict = check_command(intent.script, ctx.project, shell.environment)
+    if verdict.action == "refuse":
+        advice = "Find a way that stays in the project, or ask the user."
+        raise ToolError(f"Refused: {verdict.reason}. {advice}")
+    # Each reason is filed under its scope: what an answer of "always" would allow from then on.
+    reasons = {f"commands where {verdict.reason}": verdict.reason} if verdict.reason else {}
+    if shell.sandbox and intent.access == "full":
+        reasons["commands outside the sandbox"] = "it runs outside the sandbox"
+    elif shell.sandbox and intent.access == "network" and not shell.network:
+        reasons["network access"] = "it uses the network"
+    if ctx.agent.mode == "ask" or not shell.sandbox:
+        reasons[f"ordinary {intent.tool} calls"] = ""
+    if reasons := {scope: why for scope, why in reasons.items() if scope not in grants}:
+        why = "; ".join(filter(None, reasons.values()))
+        title = f"Run this? {why[0].upper()}{why[1:]}." if why else "Run this?"
+        if get_approval(ctx, title, intent.detail, " and ".join(reasons), "command"):
+            grants.update(reasons)
+
+
+def get_approval(ctx: Context, title: str, detail: str, scope: str, kind: str = "text") -> bool:
+    """Raise ToolError unless the user says yes. Returns whether it was an "always"."""
+    agent, grants = ctx.agent, ctx.agent.workspace.grants
+    with agent.turn.approval_lock:
+        ctx.cancel.check()
+        if scope in grants:
+            return True
+        if not agent.approve:
+            why = "Not run: this needs the user's approval, and there is no terminal to ask on"
+            advice = "Find another way, or say what you need; --yes approves all."
+            raise ToolError(f"{why} ({title}) {advice}")
+        question = {"id": ctx.call_id, "title": title, "detail": agent.mask(detail), "kind": kind}
+        answer = agent.approve({**question, "scope": scope})
+        if not isinstance(answer, Answer):
+            answer = Answer(answer is True)
+        ctx.cancel.check()
+        if not answer.allow:
+            advice = answer.reason or "Do not retry; find another way, or ask."
+            raise Declined(f"The user said no. {advice}")
+        if answer.always:
+            grants.add(scope)
+        return answer.always
+
+
+# ======================================================================================================
+# Tools
+# ======================================================================================================
+
+# A tool is a function. Its name, docstring and typed arguments are all that the model is told.
+
+TEXT_LIMIT = 20 << 20  # Bytes in a file that write and edit will take on.
+BOM = "\ufeff"
+ALL_LINES = float("inf")  # In `Session.seen`: the file was shown to its end.
+
+# ---- read ----
+
+
+def read(ctx: Context, path: str, offset: int = 1, limit: int = 2000) -> str | Result:
+    """Read a text file (`limit` lines from line `offset`), list a folder, or view an image."""
+    target = ctx.path(path)
+    if target.is_dir():
+        return listed(ctx, sorted(map(listed_name, target.iterdir())), "\n", "[empty folder]")
+    require_file(ctx, target, path)
+    with target.open("rb") as file:
+        start = file.read(8192)
+    size = target.stat().st_size
+    if image := next((kind for kind, magic in IMAGE_TYPES.items() if re.match(magic, start)), None):
+        if size > IMAGE_LIMIT:
+            raise ToolError(f"{path} is over {IMAGE_LIMIT:,} bytes. Make a smaller copy and read that.")
+        ctx.details["summary"] = label = f"[image {path}]"
+        return Result(label, [{"type": image, "data": b64encode(target.read_bytes()).decode()}])
+    if b"\0" in start:
+        raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
+    return read_lines(ctx, target, max(offset, 1), limit if limit > 0 else 2000)
+
+
+def listed(ctx: Context, lines: list[str], separator: str, if_none: str) -> str:
+    """What a lookup found, for the model. The user is shown only how much."""
+    ctx.details["summary"] = {0: if_none, 1: "1 line"}.get(len(lines), f"{len(lines)} lines")
+    return separator.join(lines) if lines else if_none
+
+
+def read_lines(ctx: Context, path: Path, first: int, count: int) -> str:
+    version = version_of(path)
+    size = path.stat().st_size
+    room = ctx.limit - 200  # The rest is for the remark.
+    remark = ""
+    lines: list[str] = []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
+        number, at_line_start = 0, True
+        while piece := file.readline(ctx.limit):  # In pieces, as one line may be larger than memory.
+            ctx.cancel.check()
+            if at_line_start:
+                number += 1
+            at_line_start = piece.endswith("\n")
+            if number < first:
+                continue
+            if len(piece) > room and not lines:
+                cut = f"[Line {number} is cut here; grep shows parts of it. Go on with offset={number + 1}.]"
+                return f"{ctx.secrets.mask(piece)[:room]}\n{cut}"
+            if len(piece) > room or len(lines) == count:
+                remark = f"[Lines {first}-{number - 1} of a {size:,}-byte file. Go on with offset={number}.]"
+                break
+            lines.append(piece)
+            room -= len(piece)
+    if number and not lines:
+        raise ToolError(f"The file has only {number} lines. Use a smaller offset.")
+    record_reading(ctx, path, version, first, last=number - 1 if remark else ALL_LINES)
+    if not lines:
+        ctx.details["empty"] = True
+    return listed(ctx, lines, "", "[empty file]").replace("\r\n", "\n") + remark
+
+
+def record_reading(ctx: Context, path: Path, version: str, first: int, last: float) -> None:
+    """Keep count of the lines of this version that were shown from the top, without a gap."""
+    seen_version, lines_seen = ctx.agent.session.seen.get(path, ("", 0))
+    if seen_version != version:
+        lines_seen = 0
+    if first <= lines_seen + 1:
+        lines_seen = max(lines_seen, last)
+    ctx.agent.session.seen[path] = version, lines_seen
+
+
+def require_file(ctx: Context, path: Path, name: str, advice: str = "") -> None:
+    if not path.exists():
+        similar = " or ".join(similar_paths(ctx, path, name))
+        hint = f"Did you mean {similar}?" if similar else "Read its folder to see what is there."
+        raise ToolError(f"{name} does not exist. {hint}{advice}")
+    if not path.is_file():
+        raise ToolError(f"{name} is not a regular file. Name a file instead.")
+
+
+def similar_paths(ctx: Context, path: Path, name: str) -> list[str]:
+    names = some_paths(ctx.project, ctx.shell.hidden, 5000)
+    namesakes = [one for one in names if Path(one).name == path.name]
+    return namesakes[:3] or difflib.get_close_matches(name, names)
+
+
+# ---- write and edit ----
+
+
+def write(ctx: Context, path: str, content: str) -> str:
+    """Create a file, with its folders, or replace all of one that you have read."""
+    return apply_change(ctx, plan_write(ctx, path, content), knows_all=True)
+
+
+def edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
+    """Change part of a file: new_text replaces old_text, which must be exact, and unique or replace_all."""
+    change = plan_edit(ctx, path, old_text, new_text, replace_all)
+    knows_all = ctx.agent.session.seen.get(change.path) == (digest(change.old or b""), ALL_LINES)
+    return apply_change(ctx, change, knows_all)
+
+
+def plan_write(ctx: Context, path: str, content: str) -> Change:
+    target = ctx.path(path, writing=True)
+    if not os.path.lexists(target):
+        return Change(target, None, content.encode(), f"Created {path}.")
+    old = load_for_change(target, path)
+    version, lines_seen = ctx.agent.session.seen.get(target, ("", 0))
+    if old and (version, lines_seen) != (digest(old), ALL_LINES):
+        reasons = {"": "not read it", digest(old): "read only part of it"}
+        why = reasons.get(version, "not read it since it changed")
+        raise ToolError(f"{path} exists and you have {why}. Read it first, or use edit.")
+    protect_undecodable(path, old, content.encode())
+    if old.count(b"\r\n") * 2 > old.count(b"\n"):
+        content = re.sub(r"\r?\n", "\r\n", content)
+    if old.startswith(codecs.BOM_UTF8):
+        content = BOM + content.removeprefix(BOM)
+    return Change(target, old, content.encode(), f"Wrote {path}.")
+
+
+def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> Change:
+    target = ctx.path(path, writing=True)
+    require_file(ctx, target, path, " To create it, use write.")
+    old = load_for_change(target, path)
+    if b"\0" in old[:8192]:
+        raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
+    # surrogateescape carries bytes that are not UTF-8 through unchanged.
+    text = old.decode("utf-8", "surrogateescape")
+    bom = BOM if text.startswith(BOM) else ""
+    edited, places = replace_text(text.removeprefix(bom), old_text, new_text, replace_all, ctx.secrets.mask)
+    new = (bom + edited).encode("utf-8", "surrogateescape")
+    protect_undecodable(path, old, new)
+    where = f"line {places[0]}" if len(places) == 1 else f"{len(places)} places"
+    return Change(target, old, new, f"Edited {path} at {where}.")
+
+
+def load_for_change(path: Path, name: str) -> bytes:
+    if not path.is_file():
+        raise ToolError(f"{name} is not a regular file. Name a file instead.")
+    if path.stat().st_size > TEXT_LIMIT:
+        raise ToolError(f"{name} is over {TEXT_LIMIT >> 20} MB. Change it with bash.")
+    if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise ToolError(f"{name} is read-only. Ask the user before you change that.")
+    return path.read_bytes()
+
+
+def protect_undecodable(name: str, old: bytes, new: bytes) -> None:
+    """Bytes that are not UTF-8 are shown as U+FFFD, which must not be saved in their place."""
+    mark = "\ufffd"
+    genuine = old.count(mark.encode())
+    shown = old.decode("utf-8", "replace").count(mark)
+    if shown > genuine and new.count(mark.encode()) > genuine:
+        raise ToolError(f"{name} has bytes that are not UTF-8, which this would destroy. Edit around them.")
+
+
+def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
+    replace_file(change.path, change.new)
+    if knows_all:
+        ctx.agent.session.seen[change.path] = digest(change.new), ALL_LINES
+    name = name_in(ctx.project, change.path)
+    ctx.change, ctx.details["changed"] = change, [name]
+    ctx.agent.turn.written.add(name)
+    ctx.emit({"type": "diff", "path": name, "text": unified_diff(name, change.old, change.new)})
+    problem = syntax_problem(change.path, change.new)
+    return f"{change.summary} Warning: it does not parse now: {problem}" if problem else change.summary
+
+
+# ---- bash ----
+
+DENIAL_WORDS = (
+    r"permission denied|operation not permitted|read-only file system|EACCES|EPERM|could not resolve"
+    r"|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect|network is unreachable"
+)
+
+
+def bash(
+    ctx: Context, command: str, timeout: int = 120, access: Literal["sandbox", "network", "full"] = "sandbox"
+) -> str:
+    """Run a command in a new shell in the project folder. timeout is in seconds; `&` leaves a job running.
+    The sandbox has no network and writes only to the project and $TMPDIR; more access asks the user."""
+    if ctx.shell.kill_own_jobs(command):
+        return ""
+    seconds = timeout if timeout > 0 else 120
+    room = ctx.limit - 500  # The rest is for the remarks.
+    text, status = ctx.shell.run(command, seconds, access, ctx.read_only, room, ctx.cancel, ctx.emit)
+    if ".env" in command or any(map(is_secret_variable, re.findall(r"\b([A-Z\d_]+) ?=", text))):
+        # It may have shown a .env file that is new, or deeper in the project.
+        entries = walk(ctx.project, ctx.project, ctx.shell.hidden, judge_files=False)
+        paths = (Path(entry.path) for entry, _ in itertools.islice(entries, 50_000) if ".env" in entry.name)
+        ctx.secrets.learn_files(paths)
+    ctx.details["exit_status"] = status
+    lines = [text, f"[exit status {status}]" if status else ""]
+    suspect = text if status else text[-200:]  # A pipe often hides the status, so the end always counts.
+    if ctx.shell.sandbox and access != "full" and re.search(DENIAL_WORDS, suspect, re.I):
+        wider = 'access="full"' if access == "network" else 'access="network" or "full"'
+        advice = f"If so, call again with {wider}."
+        if ctx.read_only:
+            advice = "The project is read-only in plan mode."
+        lines.append(f"[The sandbox may have denied something. {advice}]")
+    return "\n".join(filter(None, lines))
+
+
+# ---- grep ----
+
+SEARCH_SECONDS = 10.0
+SEARCH_FILE_LIMIT = 200 << 20
+
+
+def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
+    """Search files for a Python regex, skipping git-ignored ones. glob filters names, e.g. *.py."""
+    if "[[:" in pattern or "\0" in pattern:
+        raise ToolError(r"POSIX classes and NUL are not supported. Use \s, \d, \w or a range like [a-z].")
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        advice = "Put a backslash before special characters."
+        raise ToolError(f"The pattern is invalid: {error}. {advice}") from None
+    names = files_to_search(ctx, path, glob)
+    ctx.secrets.learn_files(ctx.project / name for name in names if ".env" in name)
+    matches, is_cut, too_large = search(ctx, pattern, names)
+    ctx.details["matched"] = list(dict.fromkeys(name for name, _ in matches))
+    lines = [listed(ctx, [line for _, line in matches], "\n", f"No matches in {len(names)} files.")]
+    if is_cut:
+        lines.append("[There are more matches. Narrow the pattern, path or glob.]")
+    lines += [f"[{name} is over {SEARCH_FILE_LIMIT >> 20} MB; search it with bash.]" for name in too_large]
+    return "\n".join(lines)
+
+
+def files_to_search(ctx: Context, path: str, glob: str) -> list[str]:
+    start = ctx.path(path)
+    if start.is_dir():
+        entries = (entry for entry, ignored in walk(ctx.project, start, ctx.shell.hidden) if not ignored)
+        paths = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
+    else:
+        require_file(ctx, start, path)
+        paths = [str(start)]
+    prefix = os.path.join(ctx.project, "")
+    names = sorted(one.removeprefix(prefix).replace(os.sep, "/") for one in paths)
+    return filter_by_glob(names, glob) if glob else names
+
+
+def search(ctx: Context, pattern: str, names: list[str]) -> Found:
+    """Python cannot interrupt a regular expression, so the matching runs in a process that can be killed."""
+    request = marshal.dumps([search_files.__code__, pattern, names, ctx.limit - 200, SEARCH_FILE_LIMIT])
+    seconds = SEARCH_SECONDS + len(names) / 1000
+    argv = [sys.executable, "-I", "-S", "-c", RUN_SENT_FUNCTION]
+    process = ctx.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    try:
+        with ctx.cancel.waking(process.kill):
+            reply = process.communicate(request, seconds)[0]
+    except subprocess.TimeoutExpired:
+        advice = "Use a simpler pattern or a narrower path."
+        raise ToolError(f"The search took over {seconds:.0f} s. {advice}") from None
+    finally:
+        process.kill()
+        process.wait()
+    ctx.cancel.check()
+    if process.returncode:
+        raise ToolError(f"The search ended with status {process.returncode}. Use a narrower path, or bash.")
+    found: Found = marshal.loads(reply)
+    return found
+
+
+# ---- The five ----
+
+CORE_TOOLS = {
+    "read": ToolRecord(read, "read"),
+    "write": ToolRecord(write, "change", plan_write),
+    "edit": ToolRecord(edit, "change", plan_edit),
+    "bash": ToolRecord(bash, "run"),
+    "grep": ToolRecord(grep, "read"),
+}
+TOOLS: dict[str, Tool] = {name: record.function for name, record in CORE_TOOLS.items()}
+
+
+def record_for(name: str, function: Tool) -> ToolRecord:
+    """The record of someone else's tool. One that stands in for write or edit keeps their diff."""
+    core = CORE_TOOLS.get(name)
+    if not (core and (plan := core.plan)):
+        return ToolRecord(function)
+
+    def plan_if_possible(ctx: Context, **arguments: Any) -> Change | None:
+        with suppress(ToolError, TypeError):  # The stand-in may have other rules, or other arguments.
+            return plan(ctx, **arguments)
+        return None
+
+    return ToolRecord(function, plan=plan_if_possible)
+
+
+# ######################################################################################################
+# PART 2: WHAT IT STANDS ON
+# ######################################################################################################
+
+# ======================================================================================================
+# Basics
+# ======================================================================================================
+
+IMAGE_LIMIT = 3_750_000  # 5 MB in base64, the smallest limit among providers.
+IMAGE_TYPES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
 
 
 class Cancel:
-    """One turn's stop switch, which any thread may set."""
+    """A stop switch, which any thread may set."""
 
     def __init__(self) -> None:
         self._event = threading.Event()
@@ -162,6 +1488,10 @@ class Cancel:
         self._event.set()
         for wake in list(self._wakers):
             wake()
+
+    @property
+    def is_set(self) -> bool:
+        return self._event.is_set()
 
     def check(self) -> None:
         self.sleep(0)
@@ -244,9 +1574,646 @@ def printable(text: str) -> str:
     return re.sub(controls, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def note(text: str, **extra: object) -> Message:
-    """A message to the model from nanocode itself."""
-    return {"role": "user", "content": text, "note": True, **extra}
+def fenced(text: str, language: str = "") -> str:
+    """Markdown for a text that has to stay as it is: in a fence that it cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    body = text.removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def image_problem(media_type: str | None, data: str) -> str:
+    """Why a picture in base64 cannot be sent to every provider, if it cannot."""
+    if media_type not in IMAGE_TYPES:
+        return f"an image must be PNG, JPEG, GIF or WebP, not {media_type}"
+    return f"an image is over {IMAGE_LIMIT:,} bytes" if len(data) * 3 // 4 > IMAGE_LIMIT else ""
+
+
+def clean_output(data: bytes) -> str:
+    """Text as a terminal would leave it: no colour codes, and only the last state of a progress bar."""
+    escape_sequences = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B"
+    text = re.sub(escape_sequences, "", data.decode("utf-8", "replace"))
+    if "\r" in text:
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", text)
+
+
+class Ends:
+    """The start and the end of a stream, in bounded memory. One thread may add while another reads."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.size = limit, 0
+        self._head, self._tail = bytearray(), bytearray()
+        self._lock = threading.Lock()
+
+    def add(self, chunk: bytes) -> None:
+        with self._lock:
+            self.size += len(chunk)
+            room = 0 if self._tail else max(self.limit // 2 - len(self._head), 0)
+            self._head += chunk[:room]
+            self._tail += chunk[room:]
+            del self._tail[: -(self.limit - self.limit // 2)]
+
+    def kept(self) -> bytes:
+        with self._lock:
+            return bytes(self._head + self._tail)
+
+    def latest(self) -> str:
+        with self._lock:
+            return clean_output(bytes(self._head[-2000:] + self._tail[-2000:])[-2000:])
+
+    def take(self, advice: str) -> str:
+        """The text so far, which is then forgotten. `advice` stands where a part is left out."""
+        with self._lock:
+            head, tail, size = bytes(self._head), bytes(self._tail), self.size
+            self._head, self._tail, self.size = bytearray(), bytearray(), 0
+        if size == len(head) + len(tail):
+            return clean_output(head + tail)
+        # Cut between words, so that no secret is left half shown, or at least between characters.
+        head = head[:-200] + re.sub(rb"(\s\S*|[\xc0-\xff][\x80-\xbf]*)\Z", b"", head[-200:])
+        tail = re.sub(rb"\A(\S{0,200}\s|[\x80-\xbf]{1,3})", b"", tail)
+        gap = f"[{size - len(head) - len(tail):,} bytes left out; {advice}]"
+        return f"{clean_output(head)}\n{gap}\n{clean_output(tail)}"
+
+
+# ======================================================================================================
+# Checks
+# ======================================================================================================
+
+CREDENTIAL_PATHS = (
+    ".ssh .aws .azure .gnupg .kube .docker .netrc .npmrc .pypirc .pgpass .git-credentials .password-store "
+    ".vault-token .claude .claude.json .codex .pi .mozilla .bash_history .zsh_history "
+    ".config/gh .config/gcloud .config/git/credentials .config/google-chrome .config/chromium "
+    ".cargo/credentials.toml .local/share/keyrings Library/Keychains "
+    ".config/mozilla .config/BraveSoftware .config/microsoft-edge .config/vivaldi .config/opera "
+    "snap/firefox snap/chromium .var/app Library/Safari Library/Containers/com.apple.Safari"
+)
+MACOS_BROWSERS = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Vivaldi", "Arc")
+# Files that make something run later, outside the sandbox.
+SENSITIVE_GLOBS = (
+    ".git/hooks/* .git/config .git/config.worktree .git/commondir .git/info/attributes .git/modules/*/config "
+    ".git/modules/*/hooks/* .husky/* .pre-commit-config.yaml .envrc .env .mcp.json .vscode/tasks.json "
+    ".vscode/settings.json .nanocode/extensions/*"
+)
+
+
+def within(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def check_path(
+    project: Path, name: str, writing: bool, readable: Sequence[Path] = (), hidden: Sequence[Path] = ()
+) -> Path:
+    """Where a tool's path really leads, links followed, if the tool may go there."""
+    path = Path(os.path.realpath(project / os.path.expanduser(name)))
+    if not writing and within(path, readable):
+        return path
+    if not path.is_relative_to(project):
+        advice = "Use a path relative to the project"
+        if (guess := probable_path(project, name)) != name:
+            advice += f": you probably mean {guess}"
+        raise ToolError(f"{name} is outside the project. {advice}")
+    if within(path, hidden):
+        raise ToolError(f"{name} holds credentials or private settings. Ask the user for what you need.")
+    parts = [part.lower() for part in path.relative_to(project).parts]
+    if writing and ".git" in parts:
+        raise ToolError(f"{name} belongs to git. Use git commands instead.")
+    if writing and parts[:2] == [".nanocode", "sessions"]:
+        raise ToolError(f"{name} is in the session logs. Keep notes in .nanocode/memory.md instead.")
+    return path
+
+
+def probable_path(project: Path, name: str) -> str:
+    """The longest ending of a made-up path that fits the project."""
+    parts = [part for part in Path(name).parts if part not in (os.sep, "..", "~")]
+    endings = [Path(*parts[start:]) for start in range(len(parts))]
+    return next((ending.as_posix() for ending in endings if os.path.isdir(project / ending.parent)), ".")
+
+
+def sensitive_files(project: Path) -> dict[str, str]:
+    stamps = {}
+    for glob in SENSITIVE_GLOBS.split():
+        for path in project.glob(glob) if "*" in glob else [project / glob]:
+            with suppress(OSError):
+                if path.suffix != ".sample":
+                    content = version_of(path) if path.is_file() else ""
+                    stamps[path.relative_to(project).as_posix()] = f"{path.lstat().st_mode}:{content}"
+    return stamps
+
+
+# ---- Parsing a shell command ----
+
+# Inside a parsed word, an expansion stands between two of these, and a substitution's output is UNKNOWN.
+EXPANSION = "\0"
+UNKNOWN = "\1"
+KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "coproc"}
+
+
+@dataclass
+class Command:
+    """One simple command, with its quotes removed."""
+
+    words: list[str] = field(default_factory=list)
+    writes_to: list[str] = field(default_factory=list)
+    input_text: str = ""  # From a here-document or a here-string.
+    piped_from: Command | None = None
+    substitutions: list[Command] = field(default_factory=list)
+    depth: int = 0  # Of subshells, whose `cd` does not last.
+
+
+class ShellParser:
+    """Finds every simple command in a script, at any depth. It never fails: bash judges the syntax."""
+
+    OPERATOR = r"&&|\|\||\|&|;;&?|[;|()\n]|&(?!>)"
+    REDIRECTION = r"\d*(<<<|<<-?|&>>?|>>|>\||[<>]&|<>|[<>](?!\())"
+    BLANK = r"([ \t\r]|\\\n)+|#[^\n]*"
+    ARITHMETIC = r"\(\((?:[^()`]|(?<!\$)\([^()`]*\))*\)\)"  # In it, << starts no here-document.
+    PLAIN = r"[^ \t\r\n;&|()<>'\"\\$`]+"
+
+    def __init__(self, text: str, depth: int = 0) -> None:
+        self.text = text
+        self.at = 0
+        self.depth = depth
+        self.commands: list[Command] = []
+        self.functions: set[str] = set()
+        self._open_documents: list[tuple[Command, str, bool]] = []
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        match = re.compile(pattern, re.S).match(self.text, self.at)
+        if match:
+            self.at = match.end()
+        return match
+
+    def parse(self) -> list[Command]:
+        """Read up to the end of the text, or of the enclosing parentheses."""
+        first = len(self.commands)
+        command = Command(depth=self.depth)
+        open_cases = 0
+        while self.at < len(self.text):
+            if self.take(self.BLANK) or self.take(self.ARITHMETIC):
+                continue
+            if command.words and self.take(r"\([ \t]*\)"):
+                self.functions.add(command.words.pop())
+            elif redirection := self.take(self.REDIRECTION):
+                self._redirect(command, redirection[1])
+            elif not (operator := self.take(self.OPERATOR)):
+                word = self._word(command)
+                if KEYWORDS.issuperset(command.words):  # Within a `case`, ")" only ends a pattern.
+                    open_cases += {"case": 1, "esac": -1}.get(word, 0)
+                command.words.append(word)
+            elif operator[0] == "(":
+                is_array = bool(command.words) and command.words[-1].endswith("=")
+                inner = self._nested()
+                command.substitutions += inner
+                if is_array and inner:  # `names=(a b)` holds values, not a command.
+                    command.words[-1] += UNKNOWN
+                    inner[-1].words = []
+            elif operator[0] == ")" and self.depth and open_cases <= 0:
+                break
+            else:
+                command = self._end(command, operator[0])
+        self._end(command, "")
+        return self.commands[first:]
+
+    def _nested(self) -> list[Command]:
+        self.depth += 1
+        commands = self.parse()
+        self.depth -= 1
+        return commands
+
+    def _end(self, command: Command, operator: str) -> Command:
+        """Record a finished command, and begin the next."""
+        command.words = list(itertools.dropwhile(KEYWORDS.__contains__, command.words))
+        if command.words[:1] == ["function"]:
+            self.functions.update(command.words[1:2])
+            del command.words[:2]
+        is_empty = not (command.words or command.writes_to or command.substitutions)
+        if not is_empty:
+            self.commands.append(command)
+        if operator == "\n":
+            self._read_documents()
+        if operator in ("|", "|&"):
+            return Command(piped_from=command, depth=self.depth)
+        return Command(piped_from=command.piped_from if is_empty else None, depth=self.depth)
+
+    def _redirect(self, command: Command, operator: str) -> None:
+        self.take(self.BLANK)
+        start = self.at
+        target = self._word(command)
+        if operator == "<<<":
+            command.input_text = target
+        elif operator.startswith("<<"):
+            is_unquoted = self.text[start : self.at] == target
+            self._open_documents.append((command, target, is_unquoted))
+        elif ">" in operator:
+            command.writes_to.append(target)
+
+    def _read_documents(self) -> None:
+        documents, self._open_documents = self._open_documents, []
+        for command, delimiter, expands in documents:
+            body = self.take(rf"(?m)(.*?)(^\t*{re.escape(delimiter)}$|\Z)")
+            command.input_text = body[1] if body else ""
+            if expands:
+                inner = ShellParser(command.input_text, self.depth)
+                inner._quoted(command, closer="")
+                self.commands += inner.commands
+
+    def _word(self, command: Command) -> str:
+        tilde = self.take(r"((?:\w+=)?)~[\w-]*(?=[/\s;&|)]|\Z)")
+        word = f"{tilde[1]}{EXPANSION}HOME{EXPANSION}" if tilde else ""
+        while True:
+            if literal := self.take(self.PLAIN):
+                word += literal[0]
+            elif literal := self.take(r"'([^']*)'?|\\\n|\\(.?)"):  # 'text', or an escaped character
+                word += literal[1] or literal[2] or ""
+            elif literal := self.take(r"\$'((?:[^'\\]|\\.)*)'?"):  # $'text with \n escapes'
+                known = re.sub(r"\\(?![xuU0-7nrt\\'])", "", literal[1])
+                word += known.encode("utf-8", "replace").decode("unicode_escape", "replace")
+            elif self.take(r'\$?"'):
+                word += self._quoted(command, closer='"')
+            elif self.take(r"[<>]\("):
+                command.substitutions += self._nested()
+                word += UNKNOWN
+            elif self.text.startswith(("$", "`"), self.at):
+                word += self._expansion(command)
+            else:
+                return word
+
+    def _quoted(self, command: Command, closer: str) -> str:
+        text = ""
+        while self.at < len(self.text) and not (closer and self.take(re.escape(closer))):
+            if self.text.startswith(("$", "`"), self.at):
+                text += self._expansion(command)
+            elif literal := self.take(r'\\\n|\\([$`"\\])|([^$`"}\\]+|.)'):
+                text += literal[1] or literal[2] or ""
+        return text
+
+    def _expansion(self, command: Command) -> str:
+        if variable := self.take(r"\$(\w+)|\$\{(\w+)(:?\?[^}$`]*)?\}"):  # $NAME, ${NAME} or ${NAME:?why}
+            return f"{EXPANSION}{variable[1] or variable[2]}{EXPANSION}"
+        if self.take(r"\$\{"):
+            inside = self._quoted(command, closer="}")
+            if default := re.fullmatch(r"(\w+):?[-=](.*)", inside, re.S):  # ${NAME:-default}
+                return f"{EXPANSION}{default[1]}={default[2].replace(EXPANSION, UNKNOWN)}{EXPANSION}"
+            return UNKNOWN
+        if self.take(rf"\${self.ARITHMETIC}"):
+            return "0"
+        if self.take(r"\$\("):
+            inner = self._nested()
+        elif quoted := self.take(r"`((?:[^`\\]|\\.)*)`?"):
+            parser = ShellParser(re.sub(r"\\([`\\$])", r"\1", quoted[1]), self.depth)
+            inner = parser._nested()
+            self.commands += inner
+        elif self.take(r"\$[@*]"):
+            return UNKNOWN
+        else:
+            self.take(r"\$")
+            return "$"
+        command.substitutions += inner
+        known = {"mktemp": "/tmp/temporary", "pwd": f"{EXPANSION}PWD{EXPANSION}"}
+        return known.get(inner[0].words[0], UNKNOWN) if len(inner) == 1 and inner[0].words else UNKNOWN
+
+
+# ---- Judging a shell command ----
+
+
+class Verdict(NamedTuple):
+    action: Literal["allow", "ask", "refuse"]
+    reason: str = ""
+
+
+SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "source", "."}
+INTERPRETERS = r"python[\d.]*|perl|ruby|node|php"
+# Programs that run another one, each with those of its options that take a value.
+WRAPPERS = {
+    "sudo": "-u -g -h -p -C -D -R -T -U --user --group",
+    "doas": "-u -C",
+    "env": "-u -C --unset --chdir",
+    "timeout": "-s -k --signal --kill-after",
+    "xargs": "-a -d -E -I -L -n -P -s --max-args --max-procs",
+    "nice": "-n --adjustment",
+    "ionice": "-c -n",
+    "stdbuf": "-i -o -e",
+    "time": "-f -o",
+    "watch": "-n",
+    "exec": "-a",
+    "flock": "-w -E",
+    **dict.fromkeys(("command", "builtin", "nohup", "setsid", "busybox", "pkexec"), ""),
+}
+HARMLESS_DEVICES = r"/dev/(null|zero|full|u?random|tty|std(in|out|err)|(fd|pts|shm|tcp|udp)/.*)"
+DISK_TOOLS = r"mkfs(\..*)?|mke2fs|mkswap|newfs.*|wipefs|blkdiscard|shred|[sc]?fdisk|s?gdisk|parted|tee"
+FIND_FILTERS = r"-i?(name|path|regex)|-empty|-[amc](time|min)"
+UNSEEN_DOWNLOAD = Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
+COMMAND_LIMIT = 120_000  # Bytes. Linux takes no argument over 128 KiB.
+
+
+def check_command(script: str, project: Path, environment: Mapping[str, str]) -> Verdict:
+    """The gravest verdict on anything in a script. It catches accidents; the sandbox is the wall."""
+    try:
+        if len(os.fsencode(script)) > COMMAND_LIMIT:
+            return Verdict("refuse", f"it is over {COMMAND_LIMIT:,} bytes; write it to a file and run that")
+        verdicts = list(CommandJudge(project, environment).script(script))
+    except RecursionError:
+        return Verdict("refuse", "it is nested too deeply to check")
+    except ValueError:
+        return Verdict("refuse", "it holds a character that no command can")
+    if refusals := [verdict for verdict in verdicts if verdict.action == "refuse"]:
+        return refusals[0]
+    reasons = "; ".join(dict.fromkeys(verdict.reason for verdict in verdicts))
+    return Verdict("ask" if reasons else "allow", reasons)
+
+
+def has_flag(arguments: Sequence[str], letters: str, *names: str) -> bool:
+    """Whether an option is present: alone, in a cluster like -rf, or as an abbreviated long name."""
+    for word in itertools.takewhile(lambda word: word != "--", arguments):
+        if word.startswith("--"):
+            if any(name.startswith(word.partition("=")[0]) for name in names):
+                return True
+        elif word.startswith("-") and set(word[1:]) & set(letters):
+            return True
+    return False
+
+
+def skip_options(words: Sequence[str], with_value: str) -> list[str]:
+    rest = list(words)
+    while rest and rest[0].startswith("-"):
+        del rest[: 2 if rest[0] in with_value.split() else 1]
+    return rest
+
+
+def unwrap(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The wrappers in front of a command, and the command itself."""
+    wrappers, rest = [], list(words)
+    while rest:
+        name = os.path.basename(rest[0])
+        if rest[0] in KEYWORDS or re.match(r"\w+\+?=", rest[0]):
+            del rest[0]
+        elif name in ("uv", "poetry", "pipenv", "pdm") and rest[1:2] == ["run"]:
+            rest = skip_options(rest[2:], "-p --python --with --extra --group --project")
+        elif name in WRAPPERS and not (name == "command" and rest[1:2] in (["-v"], ["-V"])):
+            wrappers.append(name)
+            rest = skip_options(rest[1:], WRAPPERS[name])
+            if name in ("timeout", "flock"):  # A duration or a file comes before the command.
+                del rest[:1]
+            if name in ("env", "watch") and rest and " " in rest[0] and "=" not in rest[0]:
+                rest = ["eval", *rest]  # `env -S` and `watch` split their argument into words.
+        else:
+            return wrappers, [name, *rest[1:]]
+    return wrappers, []
+
+
+def program_of(words: Sequence[str]) -> str:
+    _, unwrapped = unwrap(words)
+    return unwrapped[0] if unwrapped else ""
+
+
+def programs_behind(*commands: Command | None) -> set[str]:
+    """The programs that these commands run, and those whose output they are given."""
+    found: dict[int, Command] = {}
+    pending = list(commands)
+    while pending:
+        if (command := pending.pop()) and id(command) not in found:
+            found[id(command)] = command
+            pending += [command.piped_from, *command.substitutions]
+    return {program_of(command.words) for command in found.values()}
+
+
+def downloads(*commands: Command | None) -> bool:
+    return bool(programs_behind(*commands) & {"curl", "wget", "fetch"})
+
+
+def input_of(command: Command) -> str:
+    """What a command reads, where the script shows it: a here-document, or what is echoed into it."""
+    source = command.piped_from or Command()
+    echoed = ""
+    if source.words[:1] in (["echo"], ["printf"]):
+        echoed = " ".join(skip_options(source.words[1:], ""))
+    if {"printf", "-e"} & set(source.words[:2]):
+        echoed = echoed.replace("\\n", "\n")
+    return command.input_text or source.input_text or echoed
+
+
+class CommandJudge:
+    """Follows a script's variables and `cd`, to know what each command in it would touch."""
+
+    def __init__(self, project: Path, environment: Mapping[str, str]) -> None:
+        self.project = project
+        self.home = Path(environment.get("HOME") or Path.home())
+        self.variables = {**environment, "HOME": str(self.home), "PWD": str(project), "OLDPWD": ""}
+        self._budget = COMMAND_LIMIT * 3
+
+    def _spend(self, text: str) -> str:
+        """Variables and nested commands can multiply without end, so all that is looked at is counted."""
+        self._budget -= len(text) + 10
+        if self._budget < 0:
+            raise RecursionError
+        return text
+
+    def script(self, text: str) -> Iterator[Verdict]:
+        parser = ShellParser(text)
+        outer_folders: list[str] = []
+        for command in parser.parse():
+            outer_folders += [self.variables["PWD"]] * (command.depth - len(outer_folders))
+            while len(outer_folders) > command.depth:
+                self.variables["PWD"] = outer_folders.pop()
+            name = program_of(command.words)
+            source = command.piped_from
+            if name in parser.functions and source and program_of(source.words) == name:
+                yield Verdict("refuse", "it is a fork bomb")
+            yield from self._devices(self._expand(command.writes_to))
+            words = self._expand(command.words)
+            self._remember(words)
+            yield from self._command(words, command)
+
+    def _expand(self, words: Sequence[str]) -> list[str]:
+        def value(match: re.Match[str]) -> str:
+            name, _, default = match[1].partition("=")
+            return self._spend(self.variables.get(name) or (UNKNOWN if name.isdigit() else default))
+
+        expanded = []
+        for word in words:
+            text = re.sub(f"{EXPANSION}(.*?){EXPANSION}", value, word, flags=re.S).replace(EXPANSION, "")
+            if braces := re.fullmatch(r"([^{\s=]*)\{([^{}\s]*,[^{}\s]*)\}(\S*)", text):  # a{b,c}d
+                expanded += [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+            else:  # A variable that stands alone may hold several words.
+                is_variable = word.startswith(EXPANSION) and word.endswith(EXPANSION)
+                expanded += text.split() if is_variable and not os.path.exists(text) else [text]
+        return expanded
+
+    def _remember(self, words: Sequence[str]) -> None:
+        """Follow a command that changes the folder or sets variables."""
+        if not words:
+            return
+        if words[0] in ("cd", "pushd", "popd"):
+            default = self.variables["OLDPWD"] if "-" in words or words[0] != "cd" else str(self.home)
+            operands = skip_options(words[1:], "")
+            target = operands[0] if operands else default
+            self.variables["OLDPWD"] = self.variables["PWD"]
+            self.variables["PWD"] = os.path.normpath(os.path.join(self.variables["PWD"], target))
+        elif words[0] == "for" and len(words) > 3:  # Judge the loop by its riskiest value.
+            risky = [word for word in words[3:] if any(self._deletion(word))]
+            self.variables[words[1]] = risky[0] if risky else words[3]
+        elif words[0] == "read":
+            self.variables.update(dict.fromkeys(words[1:], UNKNOWN))
+        elif words[0] in ("export", "local", "declare", "readonly") or all("=" in word for word in words):
+            assignments = [word.partition("=") for word in words if re.match(r"\w+=", word)]
+            self.variables.update({name: value for name, _, value in assignments})
+
+    def _command(self, words: Sequence[str], command: Command) -> Iterator[Verdict]:
+        self._spend(" ".join(words))
+        wrappers, unwrapped = unwrap(words)
+        name, *arguments = unwrapped or [""]
+        operands = [word for word in arguments if not word.startswith("-")]
+        if {"sudo", "doas", "pkexec", "su"} & {*wrappers, name}:
+            yield Verdict("ask", "it runs with administrator rights")
+        if name in SHELLS or name in ("eval", "su", "trap") or re.fullmatch(INTERPRETERS, name):
+            yield from self._code(name, arguments, command)
+        elif UNKNOWN in name and downloads(command):
+            yield UNSEEN_DOWNLOAD
+        elif name == "rm":
+            fed = self._expand(command.piped_from.words) if "xargs" in wrappers and command.piped_from else []
+            yield from self._rm(arguments, operands, unwrap(fed)[1])
+        elif name == "find":
+            yield from self._find(arguments, command)
+        elif name == "git":
+            yield from git_risks(skip_options(arguments, "-C -c --git-dir --work-tree"), self._exists)
+        elif name in ("chmod", "chown", "chgrp") and has_flag(arguments, "R", "--recursive"):
+            if any(self._is_vital(self._locate(operand)) for operand in operands[1:]):
+                yield Verdict("refuse", "it changes the permissions of a whole system or home folder")
+        elif name == "dd":
+            yield from self._devices([word[3:] for word in arguments if word.startswith("of=")])
+        elif name in ("cp", "mv"):
+            yield from self._devices(operands[-1:])
+        elif re.fullmatch(DISK_TOOLS, name) and not has_flag(arguments, "l", "--list"):
+            yield from self._devices(operands)
+        else:
+            yield from system_risks(name, arguments, command)
+
+    def _code(self, name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
+        """A program that runs code, given as an argument or on its input."""
+        is_shell = not re.fullmatch(INTERPRETERS, name)
+        options = [re.sub(r"^\+", "-", word) for word in arguments]
+        with_value = " ".join(word for word in options if is_shell and re.fullmatch(r"-\w*[oO]", word))
+        operands = skip_options(options, with_value) or [word for word in options if word.startswith("-m")]
+        program = operands[0] if operands else ""
+        is_told_to_read = "-" in arguments or (is_shell and has_flag(arguments, "s"))
+        reads_input = is_told_to_read or program in ("", "/dev/stdin")
+        is_given_download = program.startswith(UNKNOWN) and downloads(*command.substitutions)
+        if is_given_download or (reads_input and downloads(command if is_shell else command.piped_from)):
+            yield UNSEEN_DOWNLOAD
+        elif name in ("eval", "trap"):
+            yield from self.script(" ".join(arguments) if name == "eval" else program)
+        elif is_shell and has_flag(arguments, "c", "--command"):
+            outer = dict(self.variables)  # Another shell's `cd` does not last.
+            yield from self.script(arguments[-1] if name == "su" else program)
+            self.variables = outer
+        elif is_shell and reads_input:
+            yield from self.script(input_of(command))
+
+    def _rm(self, arguments: list[str], operands: list[str], fed_by: list[str]) -> Iterator[Verdict]:
+        if not has_flag(arguments, "rR", "--recursive"):
+            return
+        if fed_by[:1] == ["find"]:
+            yield from self._find([*fed_by[1:], "-delete"], Command())
+        elif fed_by:
+            operands = operands + (fed_by[1:] if fed_by[0] in ("echo", "printf") else [UNKNOWN])
+        for operand in operands:
+            yield from self._deletion(operand)
+
+    def _find(self, arguments: list[str], command: Command) -> Iterator[Verdict]:
+        arguments = list(itertools.dropwhile(lambda word: word in ("-H", "-L", "-P"), arguments))
+        roots = list(itertools.takewhile(lambda word: not word.startswith(("-", "(", "!")), arguments))
+        is_filtered = any(re.fullmatch(FIND_FILTERS, word) for word in arguments)
+        found = [f"{root}/match" if is_filtered else root for root in roots or ["."]]
+        if ".git" in arguments and not {"-prune", "-not", "!"} & set(arguments):
+            found.append(".git")
+        if "-delete" in arguments:
+            yield from self._rm(["-r"], found, [])
+        for at, word in enumerate(arguments):
+            if word in ("-exec", "-execdir", "-ok"):
+                inner = list(itertools.takewhile(lambda word: word not in (";", "+"), arguments[at + 1 :]))
+                if program_of(inner) == "rm":
+                    inner.append("-r")  # find does the recursing.
+                for path in found:
+                    yield from self._command([word.replace("{}", path) for word in inner], command)
+
+    def _locate(self, operand: str) -> Path:
+        """The folder or file meant; `folder/*` counts as the folder."""
+        path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)\*[*/]*$", r"\1.", operand))
+        folder, name = os.path.split(path)  # Without a last slash, a link is itself the target.
+        return Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
+
+    def _exists(self, operand: str) -> bool:
+        return os.path.lexists(self._locate(operand))
+
+    def _is_vital(self, path: Path) -> bool:
+        is_above = path in self.project.parents or self.home.resolve().is_relative_to(path)
+        return is_above or (len(path.parts) <= 2 and not path.is_relative_to(self.project))
+
+    def _deletion(self, operand: str) -> Iterator[Verdict]:
+        if not operand:
+            return
+        path = self._locate(operand)
+        temporary = ("/tmp", "/var/tmp", self.variables.get("TMPDIR", "/tmp"))
+        is_temporary = within(path, (Path(folder).resolve() for folder in temporary))
+        is_scratch = is_temporary and ".." not in operand and not path.is_relative_to(self.home)
+        if operand.startswith(UNKNOWN) or (UNKNOWN in self.variables["PWD"] and not os.path.isabs(operand)):
+            yield Verdict("ask", "it deletes a path that is only known when it runs")
+        elif self._is_vital(path) or not (path.is_relative_to(self.project) or is_scratch):
+            yield Verdict("refuse", f"it deletes {path}, which is not inside the project")
+        elif path == self.project:
+            yield Verdict("ask", "it deletes the whole project")
+        elif ".git" in path.parts or (path.name.startswith(".") and fnmatch.fnmatch(".git", path.name)):
+            yield Verdict("ask", "it deletes the repository's history")
+
+    def _devices(self, targets: Iterable[str]) -> Iterator[Verdict]:
+        for target in targets:
+            path = re.sub("^/+", "/", os.path.normpath(os.path.join(self.variables["PWD"], target)))
+            if path.startswith("/dev/") and not re.fullmatch(HARMLESS_DEVICES, path):
+                yield Verdict("refuse", f"it overwrites the device {path}")
+
+
+def git_risks(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verdict]:
+    action, *arguments = words or [""]
+    forced = has_flag(arguments, "f", "--force", "--force-with-lease", "--discard-changes")
+    names_files = "--" in arguments or any("*" in word or exists(word) for word in arguments)
+    unstages_only = has_flag(arguments, "S", "--staged") and not has_flag(arguments, "W", "--worktree")
+    deletes_by_force = has_flag(arguments, "D") or (forced and has_flag(arguments, "d", "--delete"))
+    if (
+        (action == "reset" and has_flag(arguments, "", "--hard"))
+        or (action == "checkout" and (forced or (names_files and not has_flag(arguments, "bB"))))
+        or (action == "restore" and not unstages_only)
+        or (action in ("switch", "rm") and forced and "--cached" not in arguments)
+    ):
+        yield Verdict("ask", "it discards uncommitted changes")
+    elif action == "clean" and not has_flag(arguments, "n", "--dry-run"):
+        yield Verdict("ask", "it deletes untracked files")
+    elif action == "push":
+        overwrites = any(word.startswith(("+", ":")) for word in arguments)
+        if forced or overwrites or has_flag(arguments, "d", "--delete", "--mirror"):
+            yield Verdict("ask", "it overwrites or deletes history on the remote")
+    elif action == "stash" and arguments[:1] in (["drop"], ["clear"]):
+        yield Verdict("ask", "it deletes stashed work")
+    elif action == "branch" and deletes_by_force:
+        yield Verdict("ask", "it deletes a branch that may hold unmerged work")
+    elif action in ("filter-branch", "filter-repo") or words[:2] == ["reflog", "expire"]:
+        yield Verdict("ask", "it rewrites the repository's history")
+
+
+def system_risks(name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
+    power = {"shutdown", "reboot", "halt", "poweroff"}
+    finders = {"pgrep", "pidof", "ps", "lsof"}
+    if (
+        name in power
+        or (name == "systemctl" and power & set(arguments))
+        or (name in ("init", "telinit") and {"0", "6"} & set(arguments))
+    ):
+        yield Verdict("refuse", "it shuts the machine down")
+    elif name == "diskutil" and any(re.match("erase|zero|partition", word) for word in arguments):
+        yield Verdict("refuse", "it erases a disk")
+    elif name == "kill" and "-1" in arguments[1:]:
+        yield Verdict("refuse", "it kills every process")
+    elif name in ("pkill", "killall") or (name == "kill" and programs_behind(command) & finders):
+        yield Verdict("ask", "it kills processes by name, which may hit the user's own")
 
 
 # ======================================================================================================
@@ -429,15 +2396,6 @@ class Secrets:
 # Brains
 # ======================================================================================================
 
-
-class Brain(Protocol):
-    """History in, one assistant message out. `name` and `window` (in tokens) are optional attributes."""
-
-    def think(
-        self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
-    ) -> Message: ...
-
-
 OVERFLOW_WORDS = (
     r"prompt (is )?too long|exceeds the context window|context_length_exceeded|maximum context length"
     r"|reduce the length of the messages|input token count.*exceeds|(greater|longer) than the context length"
@@ -445,6 +2403,12 @@ OVERFLOW_WORDS = (
 )
 QUOTA_WORDS = r"insufficient_quota|credit.balance|billing_(not_active|error)|spend_limit_(exceeded|reached)"
 NO_TOOLS_WORDS = r"does not support tools|enable-auto-tool-choice|tools param requires --jinja"
+# What a server may turn down, and the words by which it says so. The first that fits counts.
+REJECTED_PARTS = {
+    "tools": NO_TOOLS_WORDS,
+    "summaries": r"reasoning summaries",
+    "thinking": r"thinking|signature|reasoning|encrypted|bound to",
+}
 
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError)  # What a server's odd JSON leads to.
 
@@ -463,14 +2427,16 @@ def provider_error(body: Any, status: int = 0, headers: Mapping[str, str] | None
         return ProviderError(f"{text} (the account is out of credit or quota)")
     if status != 429 and "rate_limit" not in whole and re.search(OVERFLOW_WORDS, whole):
         return ProviderError(text, "overflow")
+    about = next((part for part, words in REJECTED_PARTS.items() if re.search(words, text.lower())), "")
     if re.search(f"image input|{NO_TOOLS_WORDS}", whole):  # Some servers say 404 or 500 for these.
-        return ProviderError(text, "rejected")
+        return ProviderError(text, "rejected", about=about)
     is_temporary = status in (0, 408, 409, 429) or status >= 500
     if headers.get("x-should-retry", "true" if is_temporary else "false") == "true":
         wait = re.fullmatch(r"\d+(\.\d+)?", headers.get("retry-after", ""))
         return ProviderError(text, "retry", float(wait[0]) if wait else 0)
     hint = {401: " (check the API key)", 404: " (check the model name and the base URL)"}.get(status, "")
-    return ProviderError(text + hint, "rejected" if status in (400, 413, 415, 422) else "final")
+    kind: Literal["rejected", "final"] = "rejected" if status in (400, 413, 415, 422) else "final"
+    return ProviderError(text + hint, kind, about=about)
 
 
 def new_call(call_id: str | None, name: str | None, arguments: Any) -> Json:
@@ -860,103 +2826,14 @@ WIRES = {
 # ---- Models without tool calling: every reply is constrained to one call or one answer, as JSON ----
 
 
-def signature_of(tool: Json) -> str:
-    required = tool["parameters"]["required"]
-    names = [name if name in required else name + "?" for name in tool["parameters"]["properties"]]
-    return f"{tool['name']}({', '.join(names)})"
-
-
-class Example(NamedTuple):
-    request: str
-    answer: str
-    plan: str = ""
-    call: Json | None = None
-    result: str = ""
-
-
-# A small model follows an example far better than a rule, and leans towards the last ones. With a command
-# last, it reaches for sed and rm where an edit would do.
-EXAMPLES = [
-    Example(
-        "Work out 2 to the power of 20",
-        "It is 1048576.",
-        "Python can work that out.",
-        new_call("", "python", {"code": "power = 2 ** 20\nprint(power)"}),
-        "1048576",
-    ),
-    Example(
-        "Unpack all the .gz files",
-        "Unpacked them.",
-        "The shell command gunzip does that.",
-        new_call("", "bash", {"command": "find . -name '*.gz' -exec gunzip {} +"}),
-        "[no output]",
-    ),
-    Example(
-        "top.txt does not exist yet.\n\nSave the biggest folder's size in top.txt",
-        "Saved it.",
-        "The shell command du does that.",
-        new_call("", "bash", {"command": "du -s * | sort -n | tail -1 > top.txt"}),
-        "[no output]",
-    ),
-    Example(
-        "now.sh does not exist yet.\n\nAdd a script now.sh that shows the time",
-        "Created now.sh.",
-        "It is a new file, so I write it.",
-        new_call("", "write", {"path": "now.sh", "content": "date +%T\n"}),
-        "Created now.sh.",
-    ),
-    Example(
-        "cart.py:\n```\ndef total(a):\n    return a\n\nshow(1)\n```\n\nMake total add 5",
-        "total now adds 5.",
-        "I edit just the lines that change.",
-        new_call(
-            "",
-            "edit",
-            {
-                "path": "cart.py",
-                "old_text": "def total(a):\n    return a",
-                "new_text": "def total(a):\n    return a + 5",
-            },
-        ),
-        "Edited cart.py at line 1.",
-    ),
-    Example("app.ini:\n```\nlocale = de\n```\n\nWhat locale do we use?", "de, set in app.ini."),
-]
-
-
-def constrained_opening(system: str, tools: list[Json]) -> tuple[str, list[Message]]:
-    """The system prompt and the examples. What is particular to the project comes last, for the cache."""
-    rules, _, project = system.partition("\n\n")
+def constrained_system(system: str, tools: list[Json]) -> str:
     listing = "\n".join(f"- {signature_of(tool)}: {tool['description']}" for tool in tools)
     form = '{"plan": TEXT, "tool": NAME, "arguments": {...}} to act, or {"answer": TEXT} to finish'
-    messages = []
-    for request, answer, plan, call, result in EXAMPLES:
-        if not call or any(tool["name"] == call["name"] for tool in tools):
-            messages.append(note(request))
-            if call:
-                messages.append({"role": "assistant", "content": plan, "calls": [call]})
-                messages.append({"role": "tool", "name": call["name"], "content": result})
-            messages.append({"role": "assistant", "content": answer})
-    messages.append(note(f"Those were examples. This is the real project.\n{project}"))
-    return f"{rules}\n\nTools:\n{listing}\n\nReply with one JSON object: {form}.", messages
-
-
-def narrowed(tools: list[Json], messages: list[Message]) -> list[Json]:
-    """The tools for the next reply: those that a `Coach` leaves it, with the arguments that it needs."""
-    news = list(itertools.takewhile(lambda one: one["role"] == "tool" or one.get("note"), reversed(messages)))
-    demanded = {message.get("must_call") for message in news}
-    forced = [{**tool, "must_call": True} for tool in tools if tool["name"] in demanded]
-    offered = []
-    for tool in forced or tools:
-        schema = tool["parameters"]
-        # A small model fills optional ones with nonsense. Results name them in time: "Go on with offset=9".
-        names = [name for name in schema["properties"] if name in schema["required"] or name in text_of(news)]
-        properties = {name: schema["properties"][name] for name in names}
-        offered.append({**tool, "parameters": {**schema, "properties": properties}})
-    return offered
+    return f"{system}\n\nTools:\n{listing}\n\nReply with one JSON object: {form}."
 
 
 def constrained_schema(tools: list[Json]) -> Json:
+    """A `before_request` hook may narrow it, with `must_call` and `allowed_arguments` on a tool."""
     closed = {"additionalProperties": False}
     text = {"type": "string"}
 
@@ -964,13 +2841,18 @@ def constrained_schema(tools: list[Json]) -> Json:
         return {"type": "object", "properties": properties, "required": [*properties], **closed}
 
     def arguments_of(tool: Json) -> Json:
-        properties = dict(tool["parameters"]["properties"])
+        properties = tool["parameters"]["properties"]
+        properties = {name: properties[name] for name in tool.get("allowed_arguments", properties)}
         if "path" in properties:  # Small models invent absolute paths, so the grammar allows none.
             properties["path"] = {"type": "string", "pattern": r'^[^/~"\\][^"\\]*$'}
         return {**tool["parameters"], **closed, "properties": properties}
 
-    calls = [exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool)) for tool in tools]
-    return {"anyOf": calls if tools[0].get("must_call") else [*calls, exactly(answer=text)]}
+    forced = [tool for tool in tools if tool.get("must_call")]
+    calls = [
+        exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool))
+        for tool in forced or tools
+    ]
+    return {"anyOf": calls if forced else [*calls, exactly(answer=text)]}
 
 
 def constrained_run(run: list[Message]) -> list[Message]:
@@ -1036,7 +2918,7 @@ class HttpBrain:
     def __init__(
         self,
         name: str,
-        settings: Mapping[str, str],
+        settings: Mapping[str, str] = os.environ,
         base_url: str | None = None,
         window: int | None = None,
         constrained: bool = False,
@@ -1188,7 +3070,14 @@ class HttpBrain:
             try:
                 return cancel.run(lambda: self._ask(system, messages, tools, emit, cancel))
             except ProviderError as error:
-                if change := self._adapt_to(error):
+                if error.about == "tools" and not self.constrained:
+                    self._constrained, self._encoded = True, ([], b"")
+                    change = f"{self.name} has no tool calling, so its replies are constrained to JSON."
+                    emit({"type": "notice", "text": change})
+                    raise ProviderError(change, "resend") from error
+                if error.about == "summaries" and self.model.thinking == REASONING:
+                    self.model = self.model._replace(thinking={"effort": REASONING["effort"]})
+                    change = "This account cannot see the model's reasoning, so it is not shown."
                     emit({"type": "notice", "text": change})
                     continue
                 if error.kind != "retry" or attempt >= self.attempts or error.wait > self.longest_wait:
@@ -1199,27 +3088,13 @@ class HttpBrain:
                 cancel.sleep(wait)
         raise AssertionError("unreachable")
 
-    def _adapt_to(self, error: ProviderError) -> str:
-        """Give up a feature that the server turned down, and say so."""
-        if re.search(NO_TOOLS_WORDS, str(error)) and not self.constrained:
-            self._constrained = True
-            self._encoded = ([], b"")
-            return f"{self.name} has no tool calling, so its replies are constrained to JSON."
-        if "reasoning summaries" in str(error) and self.model.thinking == REASONING:
-            self.model = self.model._replace(thinking={"effort": REASONING["effort"]})
-            return "This account cannot see the model's reasoning, so it is not shown."
-        return ""
-
     def _ask(
         self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
     ) -> Message:
         import requests
 
         constrained = self.constrained and bool(tools)
-        if constrained:
-            system, opening = constrained_opening(system, tools)
-            messages, tools = opening + messages, narrowed(tools, messages)
-        body = self._encode(system, messages, tools)
+        body = self._encode(constrained_system(system, tools) if constrained else system, messages, tools)
         draft = Draft((lambda event: None) if constrained else emit)
         try:
             with self._post(body) as response, cancel.waking(lambda: hang_up(response)):
@@ -1309,567 +3184,558 @@ def hang_up(response: requests.Response) -> None:
 
 
 # ======================================================================================================
-# Safety
+# Session
 # ======================================================================================================
 
-CREDENTIAL_PATHS = (
-    ".ssh .aws .azure .gnupg .kube .docker .netrc .npmrc .pypirc .pgpass .git-credentials .password-store "
-    ".vault-token .claude .claude.json .codex .pi .mozilla .bash_history .zsh_history "
-    ".config/gh .config/gcloud .config/git/credentials .config/google-chrome .config/chromium "
-    ".cargo/credentials.toml .local/share/keyrings Library/Keychains "
-    ".config/mozilla .config/BraveSoftware .config/microsoft-edge .config/vivaldi .config/opera "
-    "snap/firefox snap/chromium .var/app Library/Safari Library/Containers/com.apple.Safari"
+LOG_VERSION = 1
+BYTES_PER_TOKEN = 3  # On the low side, so that an estimate of tokens errs on the high side.
+Entry = Json  # One line of a log: v, id, parent, time, type and more. docs/sessions.md has the format.
+
+
+def repair(messages: Iterable[Message]) -> list[Message]:
+    """History that any provider accepts: each call is followed by its result, and none stands alone."""
+    repaired: list[Message] = []
+    waiting: list[Json] = []
+    for message in [*messages, note("")]:  # The last one only settles the calls that still wait.
+        if message["role"] == "tool":
+            if any(call["id"] == message["call_id"] for call in waiting):
+                repaired.append(message)
+            waiting = [call for call in waiting if call["id"] != message["call_id"]]
+            continue
+        lost = "Interrupted: this call may or may not have run. Check before you repeat it."
+        repaired += [tool_message(call, Result(lost), error=True) for call in waiting]
+        if message["role"] == "assistant" and not repaired:
+            repaired.append(note("[The start of this conversation is lost.]"))
+        repaired.append(message)
+        waiting = message.get("calls", [])
+    return repaired[:-1]
+
+
+def tool_message(call: Json, result: Result, error: bool = False, details: Json | None = None) -> Message:
+    content, details = result.text, dict(details or {})
+    if not content.strip():  # Providers refuse an empty result.
+        content, details["empty"] = "[no output]", True
+    message = {"role": "tool", "call_id": call["id"], "name": call["name"], "content": content}
+    extras = {"images": list(result.images), "details": details}
+    return {**message, "error": error, **{name: value for name, value in extras.items() if value}}
+
+
+def is_sound_message(message: Any) -> bool:
+    texts = [message["content"]]
+    if message["role"] == "tool":
+        texts += [message["call_id"], message["name"], *message.get("details", {}).keys()]
+    for call in message.get("calls", ()):
+        texts += [call["id"], call["name"], *call["arguments"].keys()]
+    if usage := message.get("usage"):
+        int(usage.get("input", 0) + usage.get("output", 0))  # Raises unless they are numbers.
+    texts += [image[part] for image in message.get("images", ()) for part in ("type", "data")]
+    return message["role"] in ("user", "assistant", "tool") and all(type(text) is str for text in texts)
+
+
+def parse_entry(line: bytes) -> Entry | None:
+    """A log line as an entry, or None if it is damaged."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        entry: Entry = json.loads(line)
+        if entry["v"] > LOG_VERSION:
+            raise UserError("This session was written by a newer nanocode. Upgrade to open it.")
+        entry["time"] = float(entry["time"])
+        texts = [entry["id"], entry["type"], entry["parent"] or ""]
+        texts += [entry.get("prompt", ""), entry.get("system", "")]
+        texts += [tool["name"] for tool in entry.get("tools", ())]
+        messages = entry["messages"] if entry["type"] == "context" else []
+        if entry["type"] == "message":
+            messages.append(entry["message"])
+        if all(type(text) is str for text in texts) and all(map(is_sound_message, messages)):
+            return entry
+    return None
+
+
+class Tree:
+    """A log, read. Each entry points at its parent, and the last one is where the session stands."""
+
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.head: str | None = None
+        self.damaged = 0
+        for line in filter(bytes.strip, lines):
+            if not (entry := parse_entry(line)):
+                self.damaged += 1
+            elif entry["id"] not in self.entries:
+                if entry["parent"] and entry["parent"] not in self.entries:
+                    entry["parent"] = self.head  # Its parent's line is damaged: close the gap.
+                self.entries[entry["id"]] = entry
+                self.head = entry["id"]
+        self.turns = [entry for entry in self.entries.values() if entry["type"] == "turn"]
+
+    def branch(self, tip: str | None) -> list[Entry]:
+        """The entries from the root to `tip`."""
+        path = []
+        while tip:
+            path.append(self.entries[tip])
+            tip = path[-1]["parent"]
+        return path[::-1]
+
+    def turns_to(self, tip: str | None) -> list[Entry]:
+        return [entry for entry in self.branch(tip) if entry["type"] == "turn"]
+
+    def checkpoints_to(self, tip: str | None) -> list[str]:
+        return [str(turn.get("checkpoint")) for turn in self.turns_to(tip)]
+
+    def end_of(self, turn: Entry) -> str:
+        """The last entry that belongs to a turn."""
+        last = turn
+        for entry in self.entries.values():
+            if entry["parent"] == last["id"] and entry["type"] in ("message", "context"):
+                last = entry
+        return str(last["id"])
+
+    def outline(self) -> list[Json]:
+        """Every turn, depth first. `depth` grows by one at each branch that leaves an older one."""
+        turn_of: dict[str | None, str | None] = {None: None}
+        children: dict[str | None, list[Json]] = {}
+        current = {turn["id"] for turn in self.turns_to(self.head)}
+        numbers = {turn["id"]: number for number, turn in enumerate(self.turns, 1)}
+        for key, entry in self.entries.items():
+            turn_above = turn_of[entry["parent"] or None]
+            turn_of[key] = key if key in numbers else turn_above
+            if key in numbers:
+                row = {"id": key, "number": numbers[key], "prompt": entry.get("prompt", "")}
+                children.setdefault(turn_above, []).append({**row, "current": key in current})
+        rows: list[Json] = []
+        pending: list[Json] = [{"id": None, "depth": 0}]
+        while pending:
+            rows.append(row := pending.pop())
+            for at, child in enumerate(children.get(row["id"], ())):
+                depth = row["depth"] + 1 if at else row["depth"]
+                pending.append({**child, "depth": depth, "branches_off": at > 0})
+        return rows[1:]
+
+
+class Log:
+    """An append-only file with a backup copy outside the project, in case a command cleans the project up."""
+
+    def __init__(self, store: SessionStore, name: str) -> None:
+        self.store, self.name = store, name
+        self._unwritten = b""
+        self._file: IO[bytes] | None = None
+        self._size = 0
+
+    def claim(self) -> bool:
+        """Become the log's only writer, if no other process is."""
+        if not self._file:
+            self.store.backups.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file = open_private(self.store.backups / self.name)
+            try:
+                if sys.platform != "win32":
+                    fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self.close()
+                return False
+            self._size = self._file.seek(0, os.SEEK_END)
+            content = self.store.best_copy(self.name).read_bytes()
+            # A torn last line must not swallow the next one.
+            ending = b"" if content[-1:] in (b"", b"\n") else b"\n"
+            self._unwritten = content[self._size :] + ending + self._unwritten
+        return True
+
+    def lines(self) -> list[bytes]:
+        path = self.store.backups / self.name if self._file else self.store.best_copy(self.name)
+        return ((path.read_bytes() if path.exists() else b"") + self._unwritten).split(b"\n")
+
+    def append(self, data: bytes) -> None:
+        """On a full disk this raises, and what is not yet written goes out with the next entry."""
+        self._unwritten += data
+        self.claim()
+        assert self._file
+        size_before, written = self._size, self._unwritten
+        while self._unwritten:
+            count = self._file.write(self._unwritten)
+            self._size += count
+            self._unwritten = self._unwritten[count:]
+        if self.store.is_in_project():
+            with suppress(OSError):  # The backup has it all, so a read-only project loses nothing.
+                self._copy_to_project(written, size_before)
+
+    def _copy_to_project(self, data: bytes, size_before: int) -> None:
+        path = os.path.join(self.store.folder, self.name)
+        with suppress(FileNotFoundError):
+            found = os.lstat(path)
+            if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_size == size_before:
+                with open_private(path) as file:
+                    file.write(data)
+                return
+            os.unlink(path)
+        if not os.path.lexists(self.store.folder / ".gitignore"):
+            replace_file(self.store.folder / ".gitignore", b"*\n")
+        replace_file(Path(path), (self.store.backups / self.name).read_bytes(), 0o600)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
+
+
+def open_private(path: Path | str) -> IO[bytes]:
+    flags = getattr(os, "O_NOFOLLOW", 0)
+    return open(path, "a+b", buffering=0, opener=lambda name, usual: os.open(name, usual | flags, 0o600))
+
+
+class SessionStore:
+    """A project's logs: `.nanocode/sessions`, and their backup copies in the user's state folder."""
+
+    def __init__(self, project: Path, backups: Path) -> None:
+        self.folder = project / ".nanocode" / "sessions"
+        self.backups = backups
+
+    def is_in_project(self) -> bool:
+        return not (os.path.islink(self.folder) or os.path.islink(self.folder.parent))
+
+    def best_copy(self, name: str) -> Path:
+        """The backup, unless the project's copy carries on from it. Any command can rewrite that one."""
+        backup, copy = self.backups / name, self.folder / name
+        with suppress(OSError):
+            size = backup.stat().st_size if backup.exists() else 0
+            found = copy.lstat()
+            is_longer = self.is_in_project() and stat.S_ISREG(found.st_mode) and found.st_size > size
+            if is_longer and (not size or copy.read_bytes().startswith(backup.read_bytes())):
+                return copy
+        return backup
+
+    def paths(self) -> list[Path]:
+        """Every log, the most recently used first."""
+        names = {path.name for folder in (self.folder, self.backups) for path in folder.glob("*.jsonl")}
+        paths = [path for path in map(self.best_copy, names) if path.exists() and path.stat().st_size]
+        return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
+
+    def listing(self) -> list[Json]:
+        return [
+            {"id": path.stem, "time": path.stat().st_mtime, "title": title_of(path), "path": str(path)}
+            for path in self.paths()
+            if not path.stem.startswith("task-")
+        ]
+
+
+def title_of(log: Path) -> str:
+    """A session's first request, which is within the first few lines."""
+    with log.open("rb") as file, suppress(UserError):
+        turns = Tree(itertools.islice(file, 5)).turns
+        return one_line(turns[0].get("prompt", "")) if turns else ""
+    return "(written by a newer nanocode)"
+
+
+def size_of(message: Message) -> int:
+    """Roughly how many bytes a message adds to a request. An image counts as 1,500 tokens."""
+    text = len(message["content"].encode("utf-8", "replace"))
+    calls = sum(len(to_json(call)) for call in message.get("calls", ()))
+    images = len(message.get("images", ())) * 1500 * BYTES_PER_TOKEN
+    return text + calls + images + 16
+
+
+def total_size(messages: Iterable[Message]) -> int:
+    return sum(map(size_of, messages))
+
+
+def without(message: Message, *keys: str) -> Message:
+    return {key: value for key, value in message.items() if key not in keys}
+
+
+class Session:
+    """The conversation as a list, and its log. Without a store it lives in memory only."""
+
+    def __init__(self, store: SessionStore | None, warn: Callable[[str], None], prefix: str = "") -> None:
+        self.id = f"{prefix}{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{new_id()[:4]}"
+        self.store, self._warn = store, warn
+        self.log = Log(store, f"{self.id}.jsonl") if store else None
+        self.messages: list[Message] = []
+        self.system = ""
+        self.tools: list[Json] = []
+        self.head: str | None = None
+        self.size = 0
+        self.seen: dict[Path, tuple[str, float]] = {}  # Each file's version as read, and the lines shown.
+        self._failing = False
+
+    def record(self, kind: str, **fields: object) -> str:
+        parent, self.head = self.head, new_id()
+        entry = {"v": LOG_VERSION, "id": self.head, "parent": parent, "time": round(time.time(), 3)}
+        self._write(to_json({**entry, "type": kind, **fields}) + b"\n")
+        return self.head
+
+    def _write(self, data: bytes) -> None:
+        try:
+            if self.log:
+                self.log.append(data)
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                cause = error.strerror
+                self._warn(f"The session is not being saved ({cause}). Each new message tries again.")
+            self._failing = True
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.size += size_of(message)
+        self.record("message", message=message)
+
+    def mend(self) -> None:
+        """Make the history valid after an interruption, or after a program changed the list."""
+        repaired = repair(self.messages)
+        if repaired[: len(self.messages)] == self.messages:
+            for message in repaired[len(self.messages) :]:
+                self.add(message)
+        else:
+            self.rewrite(repaired)
+        self.size = total_size(self.messages)
+
+    def rewrite(self, messages: Iterable[Message]) -> None:
+        """The one way in which history changes. Signed thinking covers all before it, so it has to go."""
+        self.messages[:] = [without(message, "opaque", "usage", "thinking") for message in messages]
+        self.size = total_size(self.messages)
+        self.record("context", system=self.system, tools=self.tools, messages=self.messages)
+
+    def tokens(self) -> int:
+        """The size of the next request: the provider's last count, and an estimate of what came since."""
+        whole = self.size + len(self.system) + 400 * len(self.tools)
+        since = 0
+        for message in reversed(self.messages):
+            if usage := message.get("usage"):
+                counted = int(usage.get("input", 0) + usage.get("output", 0))
+                return max(counted + since // BYTES_PER_TOKEN, whole // 5)  # In case the count is too low.
+            since += size_of(message)
+        return whole // BYTES_PER_TOKEN
+
+    def tree(self) -> Tree:
+        return Tree(self.log.lines() if self.log else ())
+
+    def load(self, tree: Tree, tip: str | None) -> None:
+        self.head = tip
+        self.system, self.tools = "", []
+        self.seen.clear()
+        messages: list[Message] = []
+        for entry in tree.branch(tip):
+            if entry["type"] == "context":
+                self.system, self.tools = entry.get("system", ""), entry.get("tools", [])
+                messages = list(entry["messages"])
+            elif entry["type"] == "message":
+                messages.append(entry["message"])
+        repaired = repair(messages)
+        # Calls that a kill left open are left for `mend`, so that their results get logged.
+        self.messages[:] = messages if repaired[: len(messages)] == messages else repaired
+        self.size = total_size(repaired)
+
+    def open(self, session_id: str) -> Tree:
+        """Take over a stored session, or a copy of it if another process is writing to it."""
+        assert self.store
+        original = Log(self.store, f"{session_id}.jsonl")
+        try:
+            is_free = original.claim()
+        except OSError:
+            original.close()
+            is_free = False
+        lines = original.lines()
+        try:
+            tree = Tree(lines)
+        except UserError:
+            original.close()
+            raise
+        if is_free:
+            self.id, self.log = session_id, original
+        else:
+            self._warn(f"Session {session_id} is in use or cannot be written, so this is a copy: {self.id}.")
+            self.copy_from(tree.entries.values())
+        if tree.damaged:
+            self._warn(f"Skipped {tree.damaged} damaged line(s) in session {session_id}; the rest is loaded.")
+        self.load(tree, tree.head)
+        return tree
+
+    def copy_from(self, entries: Iterable[Entry]) -> None:
+        self._write(b"".join(to_json(entry) + b"\n" for entry in entries))
+
+    def close(self) -> None:
+        if self.log:
+            if self._failing:
+                self._write(b"")
+            self.log.close()
+
+
+# ======================================================================================================
+# Compaction
+# ======================================================================================================
+
+COMPACT_AT = 0.8  # The share of the window that history may fill.
+SUMMARY_PROMPT = (
+    "You write the notes from which a coding agent carries on after its history is erased. "
+    "State briefly: what is finished, what is under way, what was learned (names, paths, errors, decisions), "
+    "and the next step. Do not continue the work."
 )
-MACOS_BROWSERS = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Vivaldi", "Arc")
 
 
-def within(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+class Compactor:
+    """Keeps a session's history acceptable to the model. Sizes are in bytes, and the window in tokens."""
 
+    def __init__(
+        self,
+        summarise: Callable[[Request], str],
+        system_prompt: Callable[[], str],
+        notify: Callable[[str], None],
+    ) -> None:
+        self._summarise, self._system_prompt, self._notify = summarise, system_prompt, notify
+        self.window_limit = sys.maxsize  # Lowered when a provider shows that its window is smaller.
+        self.compacted_to = 0
 
-def check_path(
-    project: Path, name: str, writing: bool, readable: Sequence[Path] = (), hidden: Sequence[Path] = ()
-) -> Path:
-    """Where a tool's path really leads, links followed, if the tool may go there."""
-    path = Path(os.path.realpath(project / os.path.expanduser(name)))
-    if not writing and within(path, readable):
-        return path
-    if not path.is_relative_to(project):
-        advice = "Use a path relative to the project"
-        if (guess := probable_path(project, name)) != name:
-            advice += f": you probably mean {guess}"
-        raise ToolError(f"{name} is outside the project. {advice}")
-    if within(path, hidden):
-        raise ToolError(f"{name} holds credentials or private settings. Ask the user for what you need.")
-    parts = [part.lower() for part in path.relative_to(project).parts]
-    if writing and ".git" in parts:
-        raise ToolError(f"{name} belongs to git. Use git commands instead.")
-    if writing and parts[:2] == [".nanocode", "sessions"]:
-        raise ToolError(f"{name} is in the session logs. Keep notes in .nanocode/memory.md instead.")
-    return path
+    def compact_if_due(self, session: Session, window: int) -> None:
+        # History that stayed large after compaction must grow a little before it is worth another.
+        if session.tokens() > max(window * COMPACT_AT, self.compacted_to + window * 0.05):
+            self.compact(session, window)
 
-
-def probable_path(project: Path, name: str) -> str:
-    """The longest ending of a made-up path that fits the project."""
-    parts = [part for part in Path(name).parts if part not in (os.sep, "..", "~")]
-    endings = [Path(*parts[start:]) for start in range(len(parts))]
-    return next((ending.as_posix() for ending in endings if os.path.isdir(project / ending.parent)), ".")
-
-
-# ---- Parsing a shell command ----
-
-# Inside a parsed word, an expansion stands between two of these, and a substitution's output is UNKNOWN.
-EXPANSION = "\0"
-UNKNOWN = "\1"
-KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "coproc"}
-
-
-@dataclass
-class Command:
-    """One simple command, with its quotes removed."""
-
-    words: list[str] = field(default_factory=list)
-    writes_to: list[str] = field(default_factory=list)
-    input_text: str = ""  # From a here-document or a here-string.
-    piped_from: Command | None = None
-    substitutions: list[Command] = field(default_factory=list)
-    depth: int = 0  # Of subshells, whose `cd` does not last.
-
-
-class ShellParser:
-    """Finds every simple command in a script, at any depth. It never fails: bash judges the syntax."""
-
-    OPERATOR = r"&&|\|\||\|&|;;&?|[;|()\n]|&(?!>)"
-    REDIRECTION = r"\d*(<<<|<<-?|&>>?|>>|>\||[<>]&|<>|[<>](?!\())"
-    BLANK = r"([ \t\r]|\\\n)+|#[^\n]*"
-    ARITHMETIC = r"\(\((?:[^()`]|(?<!\$)\([^()`]*\))*\)\)"  # In it, << starts no here-document.
-    PLAIN = r"[^ \t\r\n;&|()<>'\"\\$`]+"
-
-    def __init__(self, text: str, depth: int = 0) -> None:
-        self.text = text
-        self.at = 0
-        self.depth = depth
-        self.commands: list[Command] = []
-        self.functions: set[str] = set()
-        self._open_documents: list[tuple[Command, str, bool]] = []
-
-    def take(self, pattern: str) -> re.Match[str] | None:
-        match = re.compile(pattern, re.S).match(self.text, self.at)
-        if match:
-            self.at = match.end()
-        return match
-
-    def parse(self) -> list[Command]:
-        """Read up to the end of the text, or of the enclosing parentheses."""
-        first = len(self.commands)
-        command = Command(depth=self.depth)
-        open_cases = 0
-        while self.at < len(self.text):
-            if self.take(self.BLANK) or self.take(self.ARITHMETIC):
-                continue
-            if command.words and self.take(r"\([ \t]*\)"):
-                self.functions.add(command.words.pop())
-            elif redirection := self.take(self.REDIRECTION):
-                self._redirect(command, redirection[1])
-            elif not (operator := self.take(self.OPERATOR)):
-                word = self._word(command)
-                if KEYWORDS.issuperset(command.words):  # Within a `case`, ")" only ends a pattern.
-                    open_cases += {"case": 1, "esac": -1}.get(word, 0)
-                command.words.append(word)
-            elif operator[0] == "(":
-                is_array = bool(command.words) and command.words[-1].endswith("=")
-                inner = self._nested()
-                command.substitutions += inner
-                if is_array and inner:  # `names=(a b)` holds values, not a command.
-                    command.words[-1] += UNKNOWN
-                    inner[-1].words = []
-            elif operator[0] == ")" and self.depth and open_cases <= 0:
-                break
-            else:
-                command = self._end(command, operator[0])
-        self._end(command, "")
-        return self.commands[first:]
-
-    def _nested(self) -> list[Command]:
-        self.depth += 1
-        commands = self.parse()
-        self.depth -= 1
-        return commands
-
-    def _end(self, command: Command, operator: str) -> Command:
-        """Record a finished command, and begin the next."""
-        command.words = list(itertools.dropwhile(KEYWORDS.__contains__, command.words))
-        if command.words[:1] == ["function"]:
-            self.functions.update(command.words[1:2])
-            del command.words[:2]
-        is_empty = not (command.words or command.writes_to or command.substitutions)
-        if not is_empty:
-            self.commands.append(command)
-        if operator == "\n":
-            self._read_documents()
-        if operator in ("|", "|&"):
-            return Command(piped_from=command, depth=self.depth)
-        return Command(piped_from=command.piped_from if is_empty else None, depth=self.depth)
-
-    def _redirect(self, command: Command, operator: str) -> None:
-        self.take(self.BLANK)
-        start = self.at
-        target = self._word(command)
-        if operator == "<<<":
-            command.input_text = target
-        elif operator.startswith("<<"):
-            is_unquoted = self.text[start : self.at] == target
-            self._open_documents.append((command, target, is_unquoted))
-        elif ">" in operator:
-            command.writes_to.append(target)
-
-    def _read_documents(self) -> None:
-        documents, self._open_documents = self._open_documents, []
-        for command, delimiter, expands in documents:
-            body = self.take(rf"(?m)(.*?)(^\t*{re.escape(delimiter)}$|\Z)")
-            command.input_text = body[1] if body else ""
-            if expands:
-                inner = ShellParser(command.input_text, self.depth)
-                inner._quoted(command, closer="")
-                self.commands += inner.commands
-
-    def _word(self, command: Command) -> str:
-        tilde = self.take(r"((?:\w+=)?)~[\w-]*(?=[/\s;&|)]|\Z)")
-        word = f"{tilde[1]}{EXPANSION}HOME{EXPANSION}" if tilde else ""
-        while True:
-            if literal := self.take(self.PLAIN):
-                word += literal[0]
-            elif literal := self.take(r"'([^']*)'?|\\\n|\\(.?)"):  # 'text', or an escaped character
-                word += literal[1] or literal[2] or ""
-            elif literal := self.take(r"\$'((?:[^'\\]|\\.)*)'?"):  # $'text with \n escapes'
-                known = re.sub(r"\\(?![xuU0-7nrt\\'])", "", literal[1])
-                word += known.encode("utf-8", "replace").decode("unicode_escape", "replace")
-            elif self.take(r'\$?"'):
-                word += self._quoted(command, closer='"')
-            elif self.take(r"[<>]\("):
-                command.substitutions += self._nested()
-                word += UNKNOWN
-            elif self.text.startswith(("$", "`"), self.at):
-                word += self._expansion(command)
-            else:
-                return word
-
-    def _quoted(self, command: Command, closer: str) -> str:
-        text = ""
-        while self.at < len(self.text) and not (closer and self.take(re.escape(closer))):
-            if self.text.startswith(("$", "`"), self.at):
-                text += self._expansion(command)
-            elif literal := self.take(r'\\\n|\\([$`"\\])|([^$`"}\\]+|.)'):
-                text += literal[1] or literal[2] or ""
-        return text
-
-    def _expansion(self, command: Command) -> str:
-        if variable := self.take(r"\$(\w+)|\$\{(\w+)(:?\?[^}$`]*)?\}"):  # $NAME, ${NAME} or ${NAME:?why}
-            return f"{EXPANSION}{variable[1] or variable[2]}{EXPANSION}"
-        if self.take(r"\$\{"):
-            inside = self._quoted(command, closer="}")
-            if default := re.fullmatch(r"(\w+):?[-=](.*)", inside, re.S):  # ${NAME:-default}
-                return f"{EXPANSION}{default[1]}={default[2].replace(EXPANSION, UNKNOWN)}{EXPANSION}"
-            return UNKNOWN
-        if self.take(rf"\${self.ARITHMETIC}"):
-            return "0"
-        if self.take(r"\$\("):
-            inner = self._nested()
-        elif quoted := self.take(r"`((?:[^`\\]|\\.)*)`?"):
-            parser = ShellParser(re.sub(r"\\([`\\$])", r"\1", quoted[1]), self.depth)
-            inner = parser._nested()
-            self.commands += inner
-        elif self.take(r"\$[@*]"):
-            return UNKNOWN
+    def recover(self, session: Session, window: int, error: ProviderError) -> bool:
+        """Take out what made a request fail, and say whether another is worth sending."""
+        messages = session.messages
+        if error.kind == "overflow" and len(messages) > 1:
+            self.window_limit = max(min(window, session.tokens()), 2048)
+            self.compact(session, min(window, self.window_limit), force=True)
+        elif error.kind != "rejected":
+            return error.kind == "resend"
+        elif error.about == "thinking" and any("opaque" in message for message in messages):
+            self._notify("The provider turned down the earlier thinking, so it is dropped.")
+            session.rewrite(messages)
+        elif images_of(messages):
+            self._notify(f"The request was turned down, so its images are dropped. {error}")
+            session.rewrite(slimmed(message, sys.maxsize) for message in messages)
         else:
-            self.take(r"\$")
-            return "$"
-        command.substitutions += inner
-        known = {"mktemp": "/tmp/temporary", "pwd": f"{EXPANSION}PWD{EXPANSION}"}
-        return known.get(inner[0].words[0], UNKNOWN) if len(inner) == 1 and inner[0].words else UNKNOWN
+            return False
+        return True
+
+    def compact(self, session: Session, window: int, focus: str = "", force: bool = False) -> None:
+        """Make room: drop old tool output in one batch, and summarise only if that is not enough."""
+        before = session.tokens()
+        recent_size = min(window // 2, session.size // 4 if force else session.size)
+        start = recent_start(session.messages, recent_size)
+        old, recent = session.messages[:start], session.messages[start:]
+        if total_size(recent) > window:  # That is about a third of the window.
+            recent = [slimmed(message, window // len(recent)) for message in recent]
+        kept = [slimmed(message, 200) for message in old]
+        if old and (force or before * total_size(kept + recent) / session.size > window * 0.5):
+            if total_size(recent) > window * 1.5 and recent[0]["role"] == "assistant":
+                old, recent = old + recent, []  # The last call's arguments are themselves too long to keep.
+            kept = [carried_over(old, recent, self._notes_on(old, window, focus), window // 2)]
+        session.system = self._system_prompt()
+        session.rewrite(kept + recent)
+        self.compacted_to = session.tokens()
+        self._notify(f"Compacted the history from about {before:,} to {self.compacted_to:,} tokens.")
+
+    def _notes_on(self, messages: list[Message], window: int, focus: str) -> str:
+        text = transcript(messages, 600)
+        room = window * BYTES_PER_TOKEN // 2
+        for _ in range(3):
+            task = f"{clip(text, room)}\n\nWrite the notes now. {focus}".strip()
+            try:
+                notes = self._summarise(Request(SUMMARY_PROMPT, [{"role": "user", "content": task}], []))
+                return clip(notes.strip(), window // 3)
+            except ProviderError as error:
+                self._notify(f"The summary failed: {error}")
+                if error.kind != "overflow":
+                    break
+                room = min(room, len(text)) // 3
+        return ""
 
 
-# ---- Judging a shell command ----
+def recent_start(messages: list[Message], budget: int) -> int:
+    """Where the newest whole exchanges within `budget` characters begin. The last is always one."""
+    start, used = len(messages), 0
+    for at in reversed(range(len(messages))):
+        used += size_of(messages[at])
+        if used > budget and start < len(messages):
+            break
+        if messages[at]["role"] != "tool":
+            start = at
+    return start
 
 
-class Verdict(NamedTuple):
-    action: Literal["allow", "ask", "refuse"]
-    reason: str = ""
+def slimmed(message: Message, limit: int) -> Message:
+    """A message without its pictures, and without tool output beyond the limit."""
+    content = message["content"] + ("\n[image dropped]" if message.get("images") else "")
+    if message["role"] == "tool" and len(content) > limit + 100:
+        content = clip(content, limit) + "\n[Shortened to save room. Call again if you need it.]"
+    return {**without(message, "images"), "content": content}
 
 
-SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "source", "."}
-INTERPRETERS = r"python[\d.]*|perl|ruby|node|php"
-# Programs that run another one, each with those of its options that take a value.
-WRAPPERS = {
-    "sudo": "-u -g -h -p -C -D -R -T -U --user --group",
-    "doas": "-u -C",
-    "env": "-u -C --unset --chdir",
-    "timeout": "-s -k --signal --kill-after",
-    "xargs": "-a -d -E -I -L -n -P -s --max-args --max-procs",
-    "nice": "-n --adjustment",
-    "ionice": "-c -n",
-    "stdbuf": "-i -o -e",
-    "time": "-f -o",
-    "watch": "-n",
-    "exec": "-a",
-    "flock": "-w -E",
-    **dict.fromkeys(("command", "builtin", "nohup", "setsid", "busybox", "pkexec"), ""),
-}
-HARMLESS_DEVICES = r"/dev/(null|zero|full|u?random|tty|std(in|out|err)|(fd|pts|shm|tcp|udp)/.*)"
-DISK_TOOLS = r"mkfs(\..*)?|mke2fs|mkswap|newfs.*|wipefs|blkdiscard|shred|[sc]?fdisk|s?gdisk|parted|tee"
-FIND_FILTERS = r"-i?(name|path|regex)|-empty|-[amc](time|min)"
-UNSEEN_DOWNLOAD = Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
-COMMAND_LIMIT = 120_000  # Bytes. Linux takes no argument over 128 KiB.
+def transcript(messages: Iterable[Message], limit: int) -> str:
+    """Messages as Markdown, with each call and result cut to the limit."""
+    parts = []
+    for message in messages:
+        if message["role"] == "tool":
+            parts.append(fenced(clip(message["content"], limit)))
+            continue
+        speaker = "nanocode" if message.get("note") else message["role"].title()
+        if message["content"]:
+            parts.append(f"## {speaker}\n\n{message['content']}")
+        for call in message.get("calls", ()):
+            parts.append(fenced(f"{call['name']} {clip(to_json(call['arguments']).decode(), limit)}"))
+    return "\n\n".join(parts) + "\n"
 
 
-def check_command(script: str, project: Path, environment: Mapping[str, str]) -> Verdict:
-    """The gravest verdict on anything in a script. It catches accidents; the sandbox is the wall."""
-    try:
-        if len(os.fsencode(script)) > COMMAND_LIMIT:
-            return Verdict("refuse", f"it is over {COMMAND_LIMIT:,} bytes; write it to a file and run that")
-        verdicts = list(CommandJudge(project, environment).script(script))
-    except RecursionError:
-        return Verdict("refuse", "it is nested too deeply to check")
-    except ValueError:
-        return Verdict("refuse", "it holds a character that no command can")
-    if refusals := [verdict for verdict in verdicts if verdict.action == "refuse"]:
-        return refusals[0]
-    stakes = "; ".join(dict.fromkeys(verdict.reason for verdict in verdicts))
-    return Verdict("ask" if stakes else "allow", stakes)
+def is_request(message: Message) -> bool:
+    return message["role"] == "user" and not (message.get("note") or message.get("steering"))
 
 
-def has_flag(arguments: Sequence[str], letters: str, *names: str) -> bool:
-    """Whether an option is present: alone, in a cluster like -rf, or as an abbreviated long name."""
-    for word in itertools.takewhile(lambda word: word != "--", arguments):
-        if word.startswith("--"):
-            if any(name.startswith(word.partition("=")[0]) for name in names):
-                return True
-        elif word.startswith("-") and set(word[1:]) & set(letters):
-            return True
-    return False
+def requests_in(messages: Iterable[Message]) -> list[str]:
+    """What the user asked for. A request that was never answered is marked, as "go on" may follow it."""
+    requests: list[str] = []
+    unfinished = "\n[Stopped before it was finished.]"
+    is_open = False
+    for message in messages:
+        requests += message.get("carried", {}).get("requests", ())
+        if message["role"] == "assistant":
+            is_open = bool(message.get("calls"))
+        elif is_request(message):
+            if is_open and requests:
+                requests[-1] = requests[-1].removesuffix(unfinished) + unfinished
+            requests.append(message["content"])
+            is_open = True
+        elif message.get("steering") and requests:
+            requests[-1] += f"\nAdded later: {message['content']}"
+    return requests
 
 
-def skip_options(words: Sequence[str], with_value: str) -> list[str]:
-    rest = list(words)
-    while rest and rest[0].startswith("-"):
-        del rest[: 2 if rest[0] in with_value.split() else 1]
-    return rest
+def carried_over(old: list[Message], recent: list[Message], summary: str, budget: int) -> Message:
+    """What replaces the old messages. The user's words and the files touched never depend on the summary."""
+    earlier = old[0].get("carried", {})
+    summary = summary or earlier.get("summary", "")
+    files = [*earlier.get("files", ()), *(name for message in old for name in files_changed_by(message))]
+    files = list(dict.fromkeys(files[::-1]))[: budget // 100][::-1]  # The latest ones, each once.
+    if newer := next((at for at, message in enumerate(recent, 1) if is_request(message)), 0):
+        # The current request is among the recent messages. It only shows whether the one before was done.
+        past, current = requests_in(old + recent[:newer])[:-1], []
+    else:
+        requests = requests_in(old)
+        past, current = requests[:-1], [clip(request, budget * 2) for request in requests[-1:]]
+    past = fit_requests(past, budget)
+    notes = summary or "None could be made. Look at the files to see where things stand."
+    sections = {
+        "The user's earlier requests, done unless marked. Keep to their rules, but do not redo them": past,
+        "Files you changed": [", ".join(files)] if files else [],
+        "Notes on the work so far": [notes],
+        "The user's CURRENT request, until they make another": current,
+    }
+    text = "\n\n".join(f"{title}:\n" + "\n---\n".join(parts) for title, parts in sections.items() if parts)
+    carried = {"requests": past + current, "files": files, "summary": summary}
+    return note(f"[Older history was compacted.]\n\n{text}", carried=carried)
 
 
-def unwrap(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The wrappers in front of a command, and the command itself."""
-    wrappers, rest = [], list(words)
-    while rest:
-        name = os.path.basename(rest[0])
-        if rest[0] in KEYWORDS or re.match(r"\w+\+?=", rest[0]):
-            del rest[0]
-        elif name in ("uv", "poetry", "pipenv", "pdm") and rest[1:2] == ["run"]:
-            rest = skip_options(rest[2:], "-p --python --with --extra --group --project")
-        elif name in WRAPPERS and not (name == "command" and rest[1:2] in (["-v"], ["-V"])):
-            wrappers.append(name)
-            rest = skip_options(rest[1:], WRAPPERS[name])
-            if name in ("timeout", "flock"):  # A duration or a file comes before the command.
-                del rest[:1]
-            if name in ("env", "watch") and rest and " " in rest[0] and "=" not in rest[0]:
-                rest = ["eval", *rest]  # `env -S` and `watch` split their argument into words.
-        else:
-            return wrappers, [name, *rest[1:]]
-    return wrappers, []
+def files_changed_by(result: Message) -> list[str]:
+    # Logs from before there were details have the list in a field of its own.
+    return list(result.get("details", {}).get("changed") or result.get("files", ()))
 
 
-def program_of(words: Sequence[str]) -> str:
-    _, unwrapped = unwrap(words)
-    return unwrapped[0] if unwrapped else ""
-
-
-def programs_behind(*commands: Command | None) -> set[str]:
-    """The programs that these commands run, and those whose output they are given."""
-    found: dict[int, Command] = {}
-    pending = list(commands)
-    while pending:
-        if (command := pending.pop()) and id(command) not in found:
-            found[id(command)] = command
-            pending += [command.piped_from, *command.substitutions]
-    return {program_of(command.words) for command in found.values()}
-
-
-def downloads(*commands: Command | None) -> bool:
-    return bool(programs_behind(*commands) & {"curl", "wget", "fetch"})
-
-
-def input_of(command: Command) -> str:
-    """What a command reads, where the script shows it: a here-document, or what is echoed into it."""
-    source = command.piped_from or Command()
-    echoed = ""
-    if source.words[:1] in (["echo"], ["printf"]):
-        echoed = " ".join(skip_options(source.words[1:], ""))
-    if {"printf", "-e"} & set(source.words[:2]):
-        echoed = echoed.replace("\\n", "\n")
-    return command.input_text or source.input_text or echoed
-
-
-class CommandJudge:
-    """Follows a script's variables and `cd`, to know what each command in it would touch."""
-
-    def __init__(self, project: Path, environment: Mapping[str, str]) -> None:
-        self.project = project
-        self.home = Path(environment.get("HOME") or Path.home())
-        self.variables = {**environment, "HOME": str(self.home), "PWD": str(project), "OLDPWD": ""}
-        self._budget = COMMAND_LIMIT * 3
-
-    def _spend(self, text: str) -> str:
-        """Variables and nested commands can multiply without end, so all that is looked at is counted."""
-        self._budget -= len(text) + 10
-        if self._budget < 0:
-            raise RecursionError
-        return text
-
-    def script(self, text: str) -> Iterator[Verdict]:
-        parser = ShellParser(text)
-        outer_folders: list[str] = []
-        for command in parser.parse():
-            outer_folders += [self.variables["PWD"]] * (command.depth - len(outer_folders))
-            while len(outer_folders) > command.depth:
-                self.variables["PWD"] = outer_folders.pop()
-            name = program_of(command.words)
-            source = command.piped_from
-            if name in parser.functions and source and program_of(source.words) == name:
-                yield Verdict("refuse", "it is a fork bomb")
-            yield from self._devices(self._expand(command.writes_to))
-            words = self._expand(command.words)
-            self._remember(words)
-            yield from self._command(words, command)
-
-    def _expand(self, words: Sequence[str]) -> list[str]:
-        def value(match: re.Match[str]) -> str:
-            name, _, default = match[1].partition("=")
-            return self._spend(self.variables.get(name) or (UNKNOWN if name.isdigit() else default))
-
-        expanded = []
-        for word in words:
-            text = re.sub(f"{EXPANSION}(.*?){EXPANSION}", value, word, flags=re.S).replace(EXPANSION, "")
-            if braces := re.fullmatch(r"([^{\s=]*)\{([^{}\s]*,[^{}\s]*)\}(\S*)", text):  # a{b,c}d
-                expanded += [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
-            else:  # A variable that stands alone may hold several words.
-                is_variable = word.startswith(EXPANSION) and word.endswith(EXPANSION)
-                expanded += text.split() if is_variable and not os.path.exists(text) else [text]
-        return expanded
-
-    def _remember(self, words: Sequence[str]) -> None:
-        """Follow a command that changes the folder or sets variables."""
-        if not words:
-            return
-        if words[0] in ("cd", "pushd", "popd"):
-            default = self.variables["OLDPWD"] if "-" in words or words[0] != "cd" else str(self.home)
-            operands = skip_options(words[1:], "")
-            target = operands[0] if operands else default
-            self.variables["OLDPWD"] = self.variables["PWD"]
-            self.variables["PWD"] = os.path.normpath(os.path.join(self.variables["PWD"], target))
-        elif words[0] == "for" and len(words) > 3:  # Judge the loop by its riskiest value.
-            risky = [word for word in words[3:] if any(self._deletion(word))]
-            self.variables[words[1]] = risky[0] if risky else words[3]
-        elif words[0] == "read":
-            self.variables.update(dict.fromkeys(words[1:], UNKNOWN))
-        elif words[0] in ("export", "local", "declare", "readonly") or all("=" in word for word in words):
-            assignments = [word.partition("=") for word in words if re.match(r"\w+=", word)]
-            self.variables.update({name: value for name, _, value in assignments})
-
-    def _command(self, words: Sequence[str], command: Command) -> Iterator[Verdict]:
-        self._spend(" ".join(words))
-        wrappers, unwrapped = unwrap(words)
-        name, *arguments = unwrapped or [""]
-        operands = [word for word in arguments if not word.startswith("-")]
-        if {"sudo", "doas", "pkexec", "su"} & {*wrappers, name}:
-            yield Verdict("ask", "it runs with administrator rights")
-        if name in SHELLS or name in ("eval", "su", "trap") or re.fullmatch(INTERPRETERS, name):
-            yield from self._code(name, arguments, command)
-        elif UNKNOWN in name and downloads(command):
-            yield UNSEEN_DOWNLOAD
-        elif name == "rm":
-            fed = self._expand(command.piped_from.words) if "xargs" in wrappers and command.piped_from else []
-            yield from self._rm(arguments, operands, unwrap(fed)[1])
-        elif name == "find":
-            yield from self._find(arguments, command)
-        elif name == "git":
-            yield from git_stakes(skip_options(arguments, "-C -c --git-dir --work-tree"), self._exists)
-        elif name in ("chmod", "chown", "chgrp") and has_flag(arguments, "R", "--recursive"):
-            if any(self._is_vital(self._locate(operand)) for operand in operands[1:]):
-                yield Verdict("refuse", "it changes the permissions of a whole system or home folder")
-        elif name == "dd":
-            yield from self._devices([word[3:] for word in arguments if word.startswith("of=")])
-        elif name in ("cp", "mv"):
-            yield from self._devices(operands[-1:])
-        elif re.fullmatch(DISK_TOOLS, name) and not has_flag(arguments, "l", "--list"):
-            yield from self._devices(operands)
-        else:
-            yield from system_stakes(name, arguments, command)
-
-    def _code(self, name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
-        """A program that runs code, given as an argument or on its input."""
-        is_shell = not re.fullmatch(INTERPRETERS, name)
-        options = [re.sub(r"^\+", "-", word) for word in arguments]
-        with_value = " ".join(word for word in options if is_shell and re.fullmatch(r"-\w*[oO]", word))
-        operands = skip_options(options, with_value) or [word for word in options if word.startswith("-m")]
-        program = operands[0] if operands else ""
-        is_told_to_read = "-" in arguments or (is_shell and has_flag(arguments, "s"))
-        reads_input = is_told_to_read or program in ("", "/dev/stdin")
-        is_given_download = program.startswith(UNKNOWN) and downloads(*command.substitutions)
-        if is_given_download or (reads_input and downloads(command if is_shell else command.piped_from)):
-            yield UNSEEN_DOWNLOAD
-        elif name in ("eval", "trap"):
-            yield from self.script(" ".join(arguments) if name == "eval" else program)
-        elif is_shell and has_flag(arguments, "c", "--command"):
-            outer = dict(self.variables)  # Another shell's `cd` does not last.
-            yield from self.script(arguments[-1] if name == "su" else program)
-            self.variables = outer
-        elif is_shell and reads_input:
-            yield from self.script(input_of(command))
-
-    def _rm(self, arguments: list[str], operands: list[str], fed_by: list[str]) -> Iterator[Verdict]:
-        if not has_flag(arguments, "rR", "--recursive"):
-            return
-        if fed_by[:1] == ["find"]:
-            yield from self._find([*fed_by[1:], "-delete"], Command())
-        elif fed_by:
-            operands = operands + (fed_by[1:] if fed_by[0] in ("echo", "printf") else [UNKNOWN])
-        for operand in operands:
-            yield from self._deletion(operand)
-
-    def _find(self, arguments: list[str], command: Command) -> Iterator[Verdict]:
-        arguments = list(itertools.dropwhile(lambda word: word in ("-H", "-L", "-P"), arguments))
-        roots = list(itertools.takewhile(lambda word: not word.startswith(("-", "(", "!")), arguments))
-        is_filtered = any(re.fullmatch(FIND_FILTERS, word) for word in arguments)
-        found = [f"{root}/match" if is_filtered else root for root in roots or ["."]]
-        if ".git" in arguments and not {"-prune", "-not", "!"} & set(arguments):
-            found.append(".git")
-        if "-delete" in arguments:
-            yield from self._rm(["-r"], found, [])
-        for at, word in enumerate(arguments):
-            if word in ("-exec", "-execdir", "-ok"):
-                inner = list(itertools.takewhile(lambda word: word not in (";", "+"), arguments[at + 1 :]))
-                if program_of(inner) == "rm":
-                    inner.append("-r")  # find does the recursing.
-                for path in found:
-                    yield from self._command([word.replace("{}", path) for word in inner], command)
-
-    def _locate(self, operand: str) -> Path:
-        """The folder or file meant; `folder/*` counts as the folder."""
-        path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)\*[*/]*$", r"\1.", operand))
-        folder, name = os.path.split(path)  # Without a last slash, a link is itself the target.
-        return Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
-
-    def _exists(self, operand: str) -> bool:
-        return os.path.lexists(self._locate(operand))
-
-    def _is_vital(self, path: Path) -> bool:
-        is_above = path in self.project.parents or self.home.resolve().is_relative_to(path)
-        return is_above or (len(path.parts) <= 2 and not path.is_relative_to(self.project))
-
-    def _deletion(self, operand: str) -> Iterator[Verdict]:
-        if not operand:
-            return
-        path = self._locate(operand)
-        temporary = ("/tmp", "/var/tmp", self.variables.get("TMPDIR", "/tmp"))
-        is_temporary = within(path, (Path(folder).resolve() for folder in temporary))
-        is_scratch = is_temporary and ".." not in operand and not path.is_relative_to(self.home)
-        if operand.startswith(UNKNOWN) or (UNKNOWN in self.variables["PWD"] and not os.path.isabs(operand)):
-            yield Verdict("ask", "it deletes a path that is only known when it runs")
-        elif self._is_vital(path) or not (path.is_relative_to(self.project) or is_scratch):
-            yield Verdict("refuse", f"it deletes {path}, which is not inside the project")
-        elif path == self.project:
-            yield Verdict("ask", "it deletes the whole project")
-        elif ".git" in path.parts or (path.name.startswith(".") and fnmatch.fnmatch(".git", path.name)):
-            yield Verdict("ask", "it deletes the repository's history")
-
-    def _devices(self, targets: Iterable[str]) -> Iterator[Verdict]:
-        for target in targets:
-            path = re.sub("^/+", "/", os.path.normpath(os.path.join(self.variables["PWD"], target)))
-            if path.startswith("/dev/") and not re.fullmatch(HARMLESS_DEVICES, path):
-                yield Verdict("refuse", f"it overwrites the device {path}")
-
-
-def git_stakes(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verdict]:
-    action, *arguments = words or [""]
-    forced = has_flag(arguments, "f", "--force", "--force-with-lease", "--discard-changes")
-    names_files = "--" in arguments or any("*" in word or exists(word) for word in arguments)
-    unstages_only = has_flag(arguments, "S", "--staged") and not has_flag(arguments, "W", "--worktree")
-    deletes_by_force = has_flag(arguments, "D") or (forced and has_flag(arguments, "d", "--delete"))
-    if (
-        (action == "reset" and has_flag(arguments, "", "--hard"))
-        or (action == "checkout" and (forced or (names_files and not has_flag(arguments, "bB"))))
-        or (action == "restore" and not unstages_only)
-        or (action in ("switch", "rm") and forced and "--cached" not in arguments)
-    ):
-        yield Verdict("ask", "it discards uncommitted changes")
-    elif action == "clean" and not has_flag(arguments, "n", "--dry-run"):
-        yield Verdict("ask", "it deletes untracked files")
-    elif action == "push":
-        overwrites = any(word.startswith(("+", ":")) for word in arguments)
-        if forced or overwrites or has_flag(arguments, "d", "--delete", "--mirror"):
-            yield Verdict("ask", "it overwrites or deletes history on the remote")
-    elif action == "stash" and arguments[:1] in (["drop"], ["clear"]):
-        yield Verdict("ask", "it deletes stashed work")
-    elif action == "branch" and deletes_by_force:
-        yield Verdict("ask", "it deletes a branch that may hold unmerged work")
-    elif action in ("filter-branch", "filter-repo") or words[:2] == ["reflog", "expire"]:
-        yield Verdict("ask", "it rewrites the repository's history")
-
-
-def system_stakes(name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
-    power = {"shutdown", "reboot", "halt", "poweroff"}
-    finders = {"pgrep", "pidof", "ps", "lsof"}
-    if (
-        name in power
-        or (name == "systemctl" and power & set(arguments))
-        or (name in ("init", "telinit") and {"0", "6"} & set(arguments))
-    ):
-        yield Verdict("refuse", "it shuts the machine down")
-    elif name == "diskutil" and any(re.match("erase|zero|partition", word) for word in arguments):
-        yield Verdict("refuse", "it erases a disk")
-    elif name == "kill" and "-1" in arguments[1:]:
-        yield Verdict("refuse", "it kills every process")
-    elif name in ("pkill", "killall") or (name == "kill" and programs_behind(command) & finders):
-        yield Verdict("ask", "it kills processes by name, which may hit the user's own")
+def fit_requests(requests: list[str], budget: int) -> list[str]:
+    """Shorten the longest requests first. Only if that is not enough, drop those just after the first."""
+    limit = budget
+    while limit > 200 and sum(min(len(request), limit) for request in requests) > budget:
+        limit = limit * 3 // 4
+    fitted = [clip(request, limit) for request in requests]
+    while len(fitted) > 2 and sum(map(len, fitted)) > budget:
+        del fitted[1]
+    return fitted
 
 
 # ======================================================================================================
@@ -2058,32 +3924,20 @@ def find_sandbox() -> Sandbox | None:
     return None
 
 
-def clean_output(data: bytes) -> str:
-    """Text as a terminal would leave it: no colour codes, and only the last state of a progress bar."""
-    escape_sequences = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B"
-    text = re.sub(escape_sequences, "", data.decode("utf-8", "replace"))
-    if "\r" in text:
-        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", text)
-
-
 class Output:
     """A command's output in bounded memory. If there is much, a bounded file keeps more of it."""
 
     FILE_LIMIT = 16 << 20
 
     def __init__(self, limit: int, path: Path) -> None:
-        self.limit = limit
-        self.path = path
-        self.size = 0
-        self.head, self.tail = bytearray(), bytearray()
+        self.ends, self.path = Ends(limit), path
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
     def pump(self, pipe: IO[bytes]) -> None:
         with pipe:
             while chunk := os.read(pipe.fileno(), 1 << 18):
-                if self.size + len(chunk) > self.limit:
+                if self.ends.size + len(chunk) > self.ends.limit:
                     self.keep_in_file()
                 with self._lock:
                     self._add(chunk)
@@ -2092,11 +3946,7 @@ class Output:
                 self._file.close()
 
     def _add(self, chunk: bytes) -> None:
-        self.size += len(chunk)
-        room = self.limit // 2 - len(self.head)
-        self.head += chunk[:room]
-        self.tail += chunk[room:]
-        del self.tail[: -(self.limit - self.limit // 2)]
+        self.ends.add(chunk)
         if self._file:
             with suppress(OSError):  # A full disk must not block the command.
                 if self._file.tell() > self.FILE_LIMIT:
@@ -2108,22 +3958,7 @@ class Output:
         with self._lock, suppress(OSError):
             if not self._file:
                 self._file = self.path.open("xb", buffering=0)
-                self._file.write(self.head + self.tail)
-
-    def latest(self) -> str:
-        with self._lock:
-            return clean_output(bytes(self.head[-2000:] + self.tail[-2000:])[-2000:])
-
-    def text(self) -> str:
-        with self._lock:
-            head, tail = bytes(self.head), bytes(self.tail)
-            if self.size <= self.limit:
-                return clean_output(head + tail)
-            # Cut between words, so that no secret is left half shown, or at least between characters.
-            head = head[:-200] + re.sub(rb"(\s\S*|[\xc0-\xff][\x80-\xbf]*)\Z", b"", head[-200:])
-            tail = re.sub(rb"\A(\S{0,200}\s|[\x80-\xbf]{1,3})", b"", tail)
-            gap = f"[{self.size - len(head) - len(tail):,} bytes left out; read or grep {self.path}]"
-            return f"{clean_output(head)}\n{gap}\n{clean_output(tail)}"
+                self._file.write(self.ends.kept())
 
 
 def watch_for_exit(script: str, *arguments: str) -> subprocess.Popen[bytes]:
@@ -2297,9 +4132,9 @@ class Shell:
         try:
             with cancel.waking(exited.set):
                 while not exited.wait(0.1) and time.monotonic() < deadline:
-                    if output.size != shown:
-                        shown = output.size
-                        show({"type": "tool_output", "text": output.latest()})
+                    if output.ends.size != shown:
+                        shown = output.ends.size
+                        show({"type": "tool_output", "text": output.ends.latest()})
             cancel.check()
             if process.returncode is None:
                 advice = "Raise `timeout`, or run it in the background."
@@ -2316,7 +4151,8 @@ class Shell:
         if has_job and signal_group(process.pid, 0):
             remarks.append(f"[A background job lives on. Stop it with just: kill -- -{process.pid}]")
         self._forget_old_output(output.path)
-        return "\n".join(filter(None, [output.text().rstrip("\n"), *remarks])), process.returncode
+        text = output.ends.take(f"read or grep {output.path}").rstrip("\n")
+        return "\n".join(filter(None, [text, *remarks])), process.returncode
 
     def _forget_old_output(self, newest: Path) -> None:
         with self._lock:
@@ -2428,6 +4264,16 @@ def walk(
                 pending.append((entry.path, rule_files))
 
 
+def name_in(project: Path, path: Path | str) -> str:
+    return Path(os.path.relpath(path, project)).as_posix()
+
+
+def some_paths(project: Path, hidden: Iterable[Path], limit: int) -> list[str]:
+    """The names of the first paths that a walk finds."""
+    entries = itertools.islice(walk(project, project, hidden), limit)
+    return [name_in(project, entry.path) for entry, _ in entries]
+
+
 def listed_name(entry: Path | os.DirEntry[str]) -> str:
     return f"{entry.name}/" if os.path.isdir(entry) else entry.name
 
@@ -2439,261 +4285,69 @@ def list_folder(project: Path, folder: Path, hidden: Iterable[Path] = ()) -> lis
     return sorted(listed_name(entry) for entry, ignored in own if not ignored)
 
 
-def replace_file(path: Path, data: bytes, mode: int | None = None) -> None:
-    """Write a file so that a failure leaves the old one, and its owner, mode and links stay."""
-    old = path.stat() if path.exists() else None
-    if old and mode is None:
-        mode = old.st_mode
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".nanocode-{new_id()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if old and sys.platform != "win32":
-                with suppress(PermissionError):
-                    os.chown(temporary, old.st_uid, old.st_gid)
-            if mode is not None:
-                temporary.chmod(stat.S_IMODE(mode))
-            file.write(data)
-        if old and old.st_nlink > 1:
-            overwrite_in_place(path, data)
-            shutil.copymode(temporary, path)
-        else:
-            temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+def filter_by_glob(names: list[str], glob: str) -> list[str]:
+    """The names whose ending fits a glob, which may hold {a,b}; after a leading "!", the others."""
+    braces = re.fullmatch(r"(.*)\{(.*)\}(.*)", glob)
+    globs = [braces[1] + choice + braces[3] for choice in braces[2].split(",")] if braces else [glob]
+    regex = "|".join(glob_to_regex(one.removeprefix("!").removeprefix("./")) for one in globs)
+    fits = re.compile(f"(?:^|/)(?:{regex})$").search
+    return [name for name in names if bool(fits(name)) != glob.startswith("!")]
 
 
-def overwrite_in_place(path: Path, data: bytes) -> None:
-    """For a file with hard links, which a rename would part it from."""
-    before = path.read_bytes()
-    try:
-        path.write_bytes(data)
-    except BaseException:
-        path.write_bytes(before)
-        raise
+# ---- Searching ----
+
+Found = tuple[list[tuple[str, str]], bool, list[str]]  # (file, line) pairs; if there are more; huge files.
+RUN_SENT_FUNCTION = (
+    "import marshal, os, re, sys; code, *arguments = marshal.loads(sys.stdin.buffer.read());"
+    "sys.stdout.buffer.write(marshal.dumps(type(lambda: 0)(code, globals())(*arguments)))"
+)
 
 
-def unified_diff(name: str, old: bytes | None, new: bytes | None) -> str:
-    if any(b"\0" in data for data in (old, new) if data):
-        return f"Binary file {name} differs\n"
-    sides = [re.findall(r".*\n|.+", (data or b"").decode("utf-8", "replace")) for data in (old, new)]
-    labels = ("/dev/null" if old is None else f"a/{name}", "/dev/null" if new is None else f"b/{name}")
-    # difflib is slow on long files, so it is shown only the part that differs, with some context.
-    start = max(len(os.path.commonprefix(sides)) - 3, 0)
-    end = max(len(os.path.commonprefix([side[start + 3 :][::-1] for side in sides])) - 3, 0)
-    before, after = (side[start : len(side) - end] for side in sides)
-    lines = []
-    for line in difflib.unified_diff(before, after, *labels):
-        if line.startswith("@@"):
-            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
-        lines.append(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n")
-    return "".join(lines)
+def search_files(pattern: str, names: list[str], room: int, size_limit: int) -> Found:
+    """This is sent to another process, where it has the modules `os` and `re` and nothing else of ours."""
+    matches: list[tuple[str, str]] = []
+    too_large: list[str] = []
+
+    def text_in(name: str) -> str:
+        with open(name, "rb", buffering=0) as file:
+            data = file.read(8192)
+            if len(data) == 8192 and os.fstat(file.fileno()).st_size > size_limit:
+                too_large.append(name)
+                return ""
+            if b"\0" in data:
+                return ""
+            if len(data) == 8192:
+                data += file.read()
+        return data.decode("utf-8", "replace").removeprefix("\ufeff").replace("\r\n", "\n")
+
+    def around(line: str, position: int) -> str:
+        start = max(position - 150, 0) if len(line) > 400 else 0
+        shown = line[start : start + 400]
+        if start:  # Cut between words, so that no secret is left half shown.
+            shown = "..." + re.sub(r"^[\w-]{1,100}(?![\w-])", "", shown)
+        if len(line) > start + 400:
+            shown = re.sub(r"(?<![\w-])[\w-]{1,100}$", "", shown) + "..."
+        return shown
+
+    # One search of a whole file rules most files out, unless the pattern could tell that from a line.
+    minds_line_ends = re.search(r"\\[AZzBsWDn]|\(\?[<!s]|\[\^", pattern)
+    in_file, in_line = re.compile("" if minds_line_ends else pattern, re.M), re.compile(pattern)
+    for name in names:
+        try:
+            text = text_in(name)
+        except OSError:
+            continue
+        lines = text.removesuffix("\n").split("\n") if text and in_file.search(text) else ()
+        for number, line in enumerate(lines, 1):
+            if match := in_line.search(line):
+                shown = f"{name}:{number}:{around(line, match.start())}"
+                if (room := room - len(shown) - 1) < 0:
+                    return matches, True, too_large
+                matches.append((name, shown.encode("utf-8", "replace").decode()))
+    return matches, False, too_large
 
 
-# ======================================================================================================
-# Tools
-# ======================================================================================================
-
-TEXT_LIMIT = 20 << 20  # Bytes in a file that write and edit will take on.
-IMAGE_LIMIT = 3_700_000  # Just under 5 MB in base64, the smallest limit among providers.
-IMAGE_TYPES = {
-    "png": rb"\x89PNG",
-    "jpeg": rb"\xff\xd8\xff",
-    "gif": rb"GIF8[79]a",
-    "webp": rb"(?s)RIFF....WEBP",
-}
-BOM = "\ufeff"
-ALL_LINES = float("inf")  # In `Context.seen`: the file was shown to its end.
-
-
-@dataclass
-class Context:
-    """Every tool's first argument. `shell`, `secrets`, `seen` and `emit` are for the core tools only."""
-
-    agent: Agent
-    call_id: str
-    cancel: Cancel
-    limit: int  # Characters that a result should stay within.
-    shell: Shell
-    secrets: Secrets
-    seen: dict[Path, tuple[str, float]]  # For each file read: its version, and how many lines were shown.
-    read_only: bool
-    emit: Emit
-
-    @property
-    def project(self) -> Path:
-        return self.shell.project
-
-    def path(self, name: str, writing: bool = False) -> Path:
-        """Resolve a path from the model, or refuse it."""
-        scratch = [self.shell.scratch] if self.shell.has_scratch else []
-        path = check_path(self.project, name, writing, [*self.shell.readable, *scratch], self.shell.hidden)
-        self.secrets.learn_files([path])
-        return path
-
-    def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
-        """Start a process as bash would: in the sandbox, without keys, ending with the agent."""
-        return self.shell.start(argv, "sandbox", self.read_only, **options)
-
-    def kill(self, process: subprocess.Popen[bytes]) -> None:
-        """End a process that `start` made, with all its children."""
-        self.shell.kill(process)
-
-    def progress(self, text: str) -> None:
-        """Show the latest output of a tool that is still running."""
-        self.emit({"type": "tool_output", "text": text})
-
-    def call(self, name: str, /, **arguments: Any) -> str:
-        """Run another tool through the gate. Raises ToolError if it fails or is refused."""
-        return self.agent._nested_call(self, name, arguments)
-
-    def confirm(self, title: str, detail: str, scope: str) -> None:
-        """Ask the user, and raise ToolError on a no. An "always" covers later questions of this scope."""
-        self.agent._confirm(self, title, detail, scope)
-
-
-Tool = Callable[..., "str | Result"]
-
-
-def version_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return digest(file.read(TEXT_LIMIT + 1))
-
-
-def similar_paths(ctx: Context, path: Path, name: str) -> list[str]:
-    entries = itertools.islice(walk(ctx.project, ctx.project, ctx.shell.hidden), 5000)
-    names = [Path(entry.path).relative_to(ctx.project).as_posix() for entry, _ in entries]
-    namesakes = [one for one in names if Path(one).name == path.name]
-    return namesakes[:3] or difflib.get_close_matches(name, names)
-
-
-def require_file(ctx: Context, path: Path, name: str, advice: str = "") -> None:
-    if not path.exists():
-        similar = " or ".join(similar_paths(ctx, path, name))
-        hint = f"Did you mean {similar}?" if similar else "Read its folder to see what is there."
-        raise ToolError(f"{name} does not exist. {hint}{advice}")
-    if not path.is_file():
-        raise ToolError(f"{name} is not a regular file. Name a file instead.")
-
-
-def read(ctx: Context, path: str, offset: int = 1, limit: int = 2000) -> str | Result:
-    """Read a text file (`limit` lines from line `offset`), list a folder, or view an image."""
-    target = ctx.path(path)
-    if target.is_dir():
-        return "\n".join(sorted(map(listed_name, target.iterdir()))) or "[empty folder]"
-    require_file(ctx, target, path)
-    with target.open("rb") as file:
-        start = file.read(8192)
-    if image := next((kind for kind, magic in IMAGE_TYPES.items() if re.match(magic, start)), None):
-        if target.stat().st_size > IMAGE_LIMIT:
-            raise ToolError(f"{path} is over {IMAGE_LIMIT:,} bytes. Make a smaller copy and read that.")
-        data = b64encode(target.read_bytes()).decode()
-        return Result(f"[image {path}]", [{"type": f"image/{image}", "data": data}])
-    if b"\0" in start:
-        size = target.stat().st_size
-        raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
-    return read_lines(ctx, target, max(offset, 1), limit if limit > 0 else 2000)
-
-
-def read_lines(ctx: Context, path: Path, first: int, count: int) -> str:
-    version = version_of(path)
-    size = path.stat().st_size
-    room = ctx.limit - 200  # The rest is for the remark.
-    remark = ""
-    lines: list[str] = []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
-        number, at_line_start = 0, True
-        while piece := file.readline(ctx.limit):  # In pieces, as one line may be larger than memory.
-            ctx.cancel.check()
-            if at_line_start:
-                number += 1
-            at_line_start = piece.endswith("\n")
-            if number < first:
-                continue
-            if len(piece) > room and not lines:
-                cut = f"[Line {number} is cut here; grep shows parts of it. Go on with offset={number + 1}.]"
-                return f"{ctx.secrets.mask(piece)[:room]}\n{cut}"
-            if len(piece) > room or len(lines) == count:
-                remark = f"[Lines {first}-{number - 1} of a {size:,}-byte file. Go on with offset={number}.]"
-                break
-            lines.append(piece)
-            room -= len(piece)
-    if number and not lines:
-        raise ToolError(f"The file has only {number} lines. Use a smaller offset.")
-    record_reading(ctx, path, version, first, last=number - 1 if remark else ALL_LINES)
-    return ("".join(lines).replace("\r\n", "\n") + remark) or "[empty file]"
-
-
-def record_reading(ctx: Context, path: Path, version: str, first: int, last: float) -> None:
-    """Keep count of the lines of this version that were shown from the top, without a gap."""
-    seen_version, lines_seen = ctx.seen.get(path, ("", 0))
-    if seen_version != version:
-        lines_seen = 0
-    if first <= lines_seen + 1:
-        lines_seen = max(lines_seen, last)
-    ctx.seen[path] = version, lines_seen
-
-
-class Change(NamedTuple):
-    """A file's planned content. Planning apart from writing lets a question show the diff."""
-
-    path: Path
-    old: bytes | None
-    new: bytes
-    summary: str
-
-
-def load_for_change(path: Path, name: str) -> bytes:
-    if not path.is_file():
-        raise ToolError(f"{name} is not a regular file. Name a file instead.")
-    if path.stat().st_size > TEXT_LIMIT:
-        raise ToolError(f"{name} is over {TEXT_LIMIT >> 20} MB. Change it with bash.")
-    if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
-        raise ToolError(f"{name} is read-only. Ask the user before you change that.")
-    return path.read_bytes()
-
-
-def protect_undecodable(name: str, old: bytes, new: bytes) -> None:
-    """Bytes that are not UTF-8 are shown as U+FFFD, which must not be saved in their place."""
-    mark = "\ufffd"
-    genuine = old.count(mark.encode())
-    shown = old.decode("utf-8", "replace").count(mark)
-    if shown > genuine and new.count(mark.encode()) > genuine:
-        raise ToolError(f"{name} has bytes that are not UTF-8, which this would destroy. Edit around them.")
-
-
-def plan_write(ctx: Context, path: str, content: str) -> Change:
-    target = ctx.path(path, writing=True)
-    if not os.path.lexists(target):
-        return Change(target, None, content.encode(), f"Created {path}.")
-    old = load_for_change(target, path)
-    version, lines_seen = ctx.seen.get(target, ("", 0))
-    if old and (version, lines_seen) != (digest(old), ALL_LINES):
-        reasons = {"": "not read it", digest(old): "read only part of it"}
-        why = reasons.get(version, "not read it since it changed")
-        raise ToolError(f"{path} exists and you have {why}. Read it first, or use edit.")
-    protect_undecodable(path, old, content.encode())
-    if old.count(b"\r\n") * 2 > old.count(b"\n"):
-        content = re.sub(r"\r?\n", "\r\n", content)
-    if old.startswith(codecs.BOM_UTF8):
-        content = BOM + content.removeprefix(BOM)
-    return Change(target, old, content.encode(), f"Wrote {path}.")
-
-
-def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> Change:
-    target = ctx.path(path, writing=True)
-    require_file(ctx, target, path, " To create it, use write.")
-    old = load_for_change(target, path)
-    if b"\0" in old[:8192]:
-        raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
-    # surrogateescape carries bytes that are not UTF-8 through unchanged.
-    text = old.decode("utf-8", "surrogateescape")
-    bom = BOM if text.startswith(BOM) else ""
-    edited, places = replace_text(text.removeprefix(bom), old_text, new_text, replace_all, ctx.secrets.mask)
-    new = (bom + edited).encode("utf-8", "surrogateescape")
-    protect_undecodable(path, old, new)
-    where = f"line {places[0]}" if len(places) == 1 else f"{len(places)} places"
-    return Change(target, old, new, f"Edited {path} at {where}.")
+# ---- Changing a text ----
 
 
 def replace_text(
@@ -2843,182 +4497,68 @@ def syntax_problem(path: Path, data: bytes) -> str:
     return ""
 
 
-def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
-    replace_file(change.path, change.new)
-    if knows_all:
-        ctx.seen[change.path] = digest(change.new), ALL_LINES
-    name = change.path.relative_to(ctx.project).as_posix()
-    ctx.emit({"type": "diff", "path": name, "text": unified_diff(name, change.old, change.new)})
-    problem = syntax_problem(change.path, change.new)
-    return f"{change.summary} Warning: it does not parse now: {problem}" if problem else change.summary
+def unified_diff(name: str, old: bytes | None, new: bytes | None) -> str:
+    if any(b"\0" in data for data in (old, new) if data):
+        return f"Binary file {name} differs\n"
+    sides = [re.findall(r".*\n|.+", (data or b"").decode("utf-8", "replace")) for data in (old, new)]
+    labels = ("/dev/null" if old is None else f"a/{name}", "/dev/null" if new is None else f"b/{name}")
+    # difflib is slow on long files, so it is shown only the part that differs, with some context.
+    start = max(len(os.path.commonprefix(sides)) - 3, 0)
+    end = max(len(os.path.commonprefix([side[start + 3 :][::-1] for side in sides])) - 3, 0)
+    before, after = (side[start : len(side) - end] for side in sides)
+    lines = []
+    for line in difflib.unified_diff(before, after, *labels):
+        if line.startswith("@@"):
+            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
+        lines.append(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n")
+    return "".join(lines)
 
 
-def write(ctx: Context, path: str, content: str) -> str:
-    """Create a file, with its folders, or replace all of one that you have read."""
-    return apply_change(ctx, plan_write(ctx, path, content), knows_all=True)
+# ---- Saving ----
 
 
-def edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
-    """Change part of a file: new_text replaces old_text, which must be exact, and unique or replace_all."""
-    change = plan_edit(ctx, path, old_text, new_text, replace_all)
-    knows_all = ctx.seen.get(change.path) == (digest(change.old or b""), ALL_LINES)
-    return apply_change(ctx, change, knows_all)
+def version_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return digest(file.read(TEXT_LIMIT + 1))
 
 
-DENIAL_WORDS = (
-    r"permission denied|operation not permitted|read-only file system|EACCES|EPERM|could not resolve"
-    r"|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect|network is unreachable"
-)
-
-
-def bash(
-    ctx: Context, command: str, timeout: int = 120, access: Literal["sandbox", "network", "full"] = "sandbox"
-) -> str:
-    """Run a command in a new shell in the project folder. timeout is in seconds; `&` leaves a job running.
-    The sandbox has no network and writes only to the project and $TMPDIR; more access asks the user."""
-    if ctx.shell.kill_own_jobs(command):
-        return ""
-    seconds = timeout if timeout > 0 else 120
-    room = ctx.limit - 500  # The rest is for the remarks.
-    text, status = ctx.shell.run(command, seconds, access, ctx.read_only, room, ctx.cancel, ctx.emit)
-    if ".env" in command or any(map(is_secret_variable, re.findall(r"\b([A-Z\d_]+) ?=", text))):
-        # It may have shown a .env file that is new, or deeper in the project.
-        entries = walk(ctx.project, ctx.project, ctx.shell.hidden, judge_files=False)
-        paths = (Path(entry.path) for entry, _ in itertools.islice(entries, 50_000) if ".env" in entry.name)
-        ctx.secrets.learn_files(paths)
-    lines = [text, f"[exit status {status}]" if status else ""]
-    suspect = text if status else text[-200:]  # A pipe often hides the status, so the end always counts.
-    if ctx.shell.sandbox and access != "full" and re.search(DENIAL_WORDS, suspect, re.I):
-        wider = 'access="full"' if access == "network" else 'access="network" or "full"'
-        advice = f"If so, call again with {wider}."
-        if ctx.read_only:
-            advice = "The project is read-only in plan mode."
-        lines.append(f"[The sandbox may have denied something. {advice}]")
-    return "\n".join(filter(None, lines))
-
-
-# Python cannot interrupt a regular expression, so the matching runs in a process that can be killed.
-SEARCH_SCRIPT = r"""
-import os, re, sys
-pattern, room, *names = os.fsdecode(sys.stdin.buffer.read()).split("\0")
-search, room = re.compile(pattern).search, int(room)
-needs_single_lines = re.search(r"\\[AZzBsWDn]|\(\?[<!s]|\[\^", pattern)
-may_match = bool if needs_single_lines else re.compile(pattern, re.M).search
-for name in names:
+def replace_file(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Write a file so that a failure leaves the old one, and its owner, mode and links stay."""
+    old = path.stat() if path.exists() else None
+    if old and mode is None:
+        mode = old.st_mode
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".nanocode-{new_id()}.tmp")
     try:
-        with open(name, "rb") as file:
-            data = file.read(8192)
-            data = b"" if b"\0" in data else data + file.read()
-    except OSError:
-        continue
-    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    lines = text.removesuffix("\n").split("\n") if text and may_match(text) else ()
-    for number, line in enumerate(lines, 1):
-        if match := search(line):
-            start = max(match.start() - 150, 0) if len(line) > 400 else 0
-            shown = line[start : start + 400]
-            if start:  # Cut between words, so that no secret is left half shown.
-                shown = "..." + re.sub(r"^[\w-]{1,100}(?![\w-])", "", shown)
-            if len(line) > start + 400:
-                shown = re.sub(r"(?<![\w-])[\w-]{1,100}$", "", shown) + "..."
-            found = f"{name}:{number}:{shown}\n"
-            if (room := room - len(found)) < 0:
-                found = "[There are more matches. Narrow the pattern, path or glob.]"
-            sys.stdout.buffer.write(found.encode("utf-8", "replace"))
-            if room < 0:
-                sys.exit()
-"""
-SEARCH_SECONDS = 10.0
-SEARCH_FILE_LIMIT = 200 << 20
-# The parts of a pattern that mean something else to ripgrep: anchors, loose counts, set operators and flags.
-NOT_FOR_RIPGREP = r"\\[<>AZ]|\{\d*,? |\{,|\[[^\]]*(\[|&&|--|~~)|\(\?[a-z]*[ax]"
-
-
-def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
-    """Search files for a Python regex, skipping git-ignored ones. glob filters names, e.g. *.py."""
-    if "[[:" in pattern or "\0" in pattern:
-        raise ToolError(r"POSIX classes and NUL are not supported. Use \s, \d, \w or a range like [a-z].")
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        advice = "Put a backslash before special characters."
-        raise ToolError(f"The pattern is invalid: {error}. {advice}") from None
-    names = files_to_search(ctx, path, glob)
-    ctx.secrets.learn_files(ctx.project / name for name in names if ".env" in name)
-    seconds = SEARCH_SECONDS + len(names) / 1000
-    candidates = narrow_with_ripgrep(ctx, pattern, names, seconds)
-    large = [
-        name for name in candidates if os.path.getsize(os.path.join(ctx.project, name)) > SEARCH_FILE_LIMIT
-    ]
-    request = "\0".join([pattern, str(ctx.limit - 200), *(name for name in candidates if name not in large)])
-    argv = [sys.executable, "-I", "-S", "-c", SEARCH_SCRIPT]
-    found = run_search(ctx, argv, os.fsencode(request), seconds)[0] if candidates else b""
-    report = found.decode().rstrip("\n") or f"No matches in {len(names)} files."
-    skipped = [f"[{name} is over {SEARCH_FILE_LIMIT >> 20} MB; search it with bash.]" for name in large]
-    return "\n".join([report, *skipped])
-
-
-def files_to_search(ctx: Context, path: str, glob: str) -> list[str]:
-    start = ctx.path(path)
-    if start.is_dir():
-        entries = (entry for entry, ignored in walk(ctx.project, start, ctx.shell.hidden) if not ignored)
-        paths = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
-    else:
-        require_file(ctx, start, path)
-        paths = [str(start)]
-    prefix = os.path.join(ctx.project, "")
-    names = sorted(one.removeprefix(prefix).replace(os.sep, "/") for one in paths)
-    return filter_by_glob(names, glob) if glob else names
-
-
-def filter_by_glob(names: list[str], glob: str) -> list[str]:
-    """The names whose ending fits a glob, which may hold {a,b}; after a leading "!", the others."""
-    braces = re.fullmatch(r"(.*)\{(.*)\}(.*)", glob)
-    globs = [braces[1] + choice + braces[3] for choice in braces[2].split(",")] if braces else [glob]
-    regex = "|".join(glob_to_regex(one.removeprefix("!").removeprefix("./")) for one in globs)
-    fits = re.compile(f"(?:^|/)(?:{regex})$").search
-    return [name for name in names if bool(fits(name)) != glob.startswith("!")]
-
-
-def narrow_with_ripgrep(ctx: Context, pattern: str, names: list[str], seconds: float) -> list[str]:
-    """Let ripgrep rule out files with no match. Python still does the matching, so results agree."""
-    if len(names) < 50 or re.search(NOT_FOR_RIPGREP, pattern) or not (ripgrep := shutil.which("rg")):
-        return names
-    options = ["--no-config", "--files-with-matches", "--null", "--text", "--encoding=none"]
-    argv = [ripgrep, *options, "-e", pattern]
-    if not re.fullmatch(r"[\w |]+", pattern, re.A):  # The two agree on line ends and classes only in ASCII.
-        argv += ["-e", r"(?-u:[^\t -~])"]
-    kept = {"-"}  # To ripgrep, this name means its input.
-    for at in range(0, len(names), 4000):
-        try:
-            found, status = run_search(ctx, [*argv, "--", *names[at : at + 4000]], b"", seconds)
-        except OSError:
-            return names
-        if status > 1:  # It cannot do this pattern, such as one with a lookahead.
-            return names
-        kept.update(os.fsdecode(found).split("\0"))
-    return [name for name in names if name in kept]
-
-
-def run_search(ctx: Context, argv: list[str], request: bytes, seconds: float) -> tuple[bytes, int]:
-    process = ctx.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    try:
-        with ctx.cancel.waking(process.kill):
-            found = process.communicate(request, seconds)[0]
-    except subprocess.TimeoutExpired:
-        advice = "Use a simpler pattern or a narrower path."
-        raise ToolError(f"The search took over {seconds:.0f} s. {advice}") from None
+        with temporary.open("xb") as file:
+            if old and sys.platform != "win32":
+                with suppress(PermissionError):
+                    os.chown(temporary, old.st_uid, old.st_gid)
+            if mode is not None:
+                temporary.chmod(stat.S_IMODE(mode))
+            file.write(data)
+        if old and old.st_nlink > 1:
+            overwrite_in_place(path, data)
+            shutil.copymode(temporary, path)
+        else:
+            temporary.replace(path)
     finally:
-        process.kill()
-        process.wait()
-    ctx.cancel.check()
-    return found, process.returncode
+        temporary.unlink(missing_ok=True)
 
 
-# ---- From a function to a schema, and from a call to its arguments ----
+def overwrite_in_place(path: Path, data: bytes) -> None:
+    """For a file with hard links, which a rename would part it from."""
+    before = path.read_bytes()
+    try:
+        path.write_bytes(data)
+    except BaseException:
+        path.write_bytes(before)
+        raise
 
-TOOLS: dict[str, Tool] = {"read": read, "write": write, "edit": edit, "bash": bash, "grep": grep}
-PLANNERS: dict[Tool, Callable[..., Change]] = {write: plan_write, edit: plan_edit}
+
+# ======================================================================================================
+# Schemas
+# ======================================================================================================
 
 JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 # The names that models have learned for the same arguments in other agents.
@@ -3057,6 +4597,12 @@ def describe_tool(name: str, tool: Tool) -> Json:
     }
 
 
+def signature_of(tool: Json) -> str:
+    required = tool["parameters"]["required"]
+    names = [name if name in required else name + "?" for name in tool["parameters"]["properties"]]
+    return f"{tool['name']}({', '.join(names)})"
+
+
 def fit_arguments(description: Json, call: Json) -> Json:
     """A call's arguments as the tool takes them, where their meaning is clear."""
     shape = f"Call it as {signature_of(description)}."
@@ -3091,1928 +4637,44 @@ def fit_value(value: Any, kind: str) -> Any:
     return value if JSON_TYPES.get(type(value)) == kind or (kind == "number" and type(value) is int) else None
 
 
-# ======================================================================================================
-# Session
-# ======================================================================================================
-
-LOG_VERSION = 1
-BYTES_PER_TOKEN = 3  # On the low side, so that an estimate of tokens errs on the high side.
-Entry = Json  # One line of a log: v, id, parent, time, type and more. docs/sessions.md has the format.
-
-
-def repair(messages: Iterable[Message]) -> list[Message]:
-    """History that any provider accepts: each call is followed by its result, and none stands alone."""
-    repaired: list[Message] = []
-    waiting: list[Json] = []
-    for message in [*messages, note("")]:  # The last one only settles the calls that still wait.
-        if message["role"] == "tool":
-            if any(call["id"] == message["call_id"] for call in waiting):
-                repaired.append(message)
-            waiting = [call for call in waiting if call["id"] != message["call_id"]]
-            continue
-        lost = "Interrupted: this call may or may not have run. Check before you repeat it."
-        repaired += [tool_message(call, Result(lost), error=True) for call in waiting]
-        if message["role"] == "assistant" and not repaired:
-            repaired.append(note("[The start of this conversation is lost.]"))
-        repaired.append(message)
-        waiting = message.get("calls", [])
-    return repaired[:-1]
-
-
-def tool_message(call: Json, result: Result, error: bool = False) -> Message:
-    content = result.text if result.text.strip() else "[no output]"
-    message = {
-        "role": "tool",
-        "call_id": call["id"],
-        "name": call["name"],
-        "content": content,
-        "error": error,
-    }
-    return {**message, "images": list(result.images)} if result.images else message
-
-
-def is_sound_message(message: Any) -> bool:
-    texts = [message["content"]]
-    if message["role"] == "tool":
-        texts += [message["call_id"], message["name"]]
-    for call in message.get("calls", ()):
-        texts += [call["id"], call["name"], *call["arguments"].keys()]
-    if usage := message.get("usage"):
-        int(usage.get("input", 0) + usage.get("output", 0))  # Raises unless they are numbers.
-    texts += [image[part] for image in message.get("images", ()) for part in ("type", "data")]
-    return message["role"] in ("user", "assistant", "tool") and all(type(text) is str for text in texts)
-
-
-def parse_entry(line: bytes) -> Entry | None:
-    """A log line as an entry, or None if it is damaged."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        entry: Entry = json.loads(line)
-        if entry["v"] > LOG_VERSION:
-            raise UserError("This session was written by a newer nanocode. Upgrade to open it.")
-        entry["time"] = float(entry["time"])
-        texts = [entry["id"], entry["type"], entry["parent"] or ""]
-        texts += [entry.get("prompt", ""), entry.get("system", "")]
-        texts += [tool["name"] for tool in entry.get("tools", ())]
-        messages = entry["messages"] if entry["type"] == "context" else []
-        if entry["type"] == "message":
-            messages.append(entry["message"])
-        if all(type(text) is str for text in texts) and all(map(is_sound_message, messages)):
-            return entry
-    return None
-
-
-class Tree:
-    """A log, read. Each entry points at its parent, and the last one is where the session stands."""
-
-    def __init__(self, lines: Iterable[bytes]) -> None:
-        self.entries: dict[str, Entry] = {}
-        self.head: str | None = None
-        self.damaged = 0
-        for line in filter(bytes.strip, lines):
-            if not (entry := parse_entry(line)):
-                self.damaged += 1
-            elif entry["id"] not in self.entries:
-                if entry["parent"] and entry["parent"] not in self.entries:
-                    entry["parent"] = self.head  # Its parent's line is damaged: close the gap.
-                self.entries[entry["id"]] = entry
-                self.head = entry["id"]
-        self.turns = [entry for entry in self.entries.values() if entry["type"] == "turn"]
-
-    def branch(self, tip: str | None) -> list[Entry]:
-        """The entries from the root to `tip`."""
-        path = []
-        while tip:
-            path.append(self.entries[tip])
-            tip = path[-1]["parent"]
-        return path[::-1]
-
-    def turns_to(self, tip: str | None) -> list[Entry]:
-        return [entry for entry in self.branch(tip) if entry["type"] == "turn"]
-
-    def checkpoints_to(self, tip: str | None) -> list[str]:
-        return [str(turn.get("checkpoint")) for turn in self.turns_to(tip)]
-
-    def end_of(self, turn: Entry) -> str:
-        """The last entry that belongs to a turn."""
-        last = turn
-        for entry in self.entries.values():
-            if entry["parent"] == last["id"] and entry["type"] in ("message", "context"):
-                last = entry
-        return str(last["id"])
-
-    def outline(self) -> list[Json]:
-        """Every turn, depth first. `depth` grows by one at each branch that leaves an older one."""
-        turn_of: dict[str | None, str | None] = {None: None}
-        children: dict[str | None, list[Json]] = {}
-        current = {turn["id"] for turn in self.turns_to(self.head)}
-        numbers = {turn["id"]: number for number, turn in enumerate(self.turns, 1)}
-        for key, entry in self.entries.items():
-            turn_above = turn_of[entry["parent"] or None]
-            turn_of[key] = key if key in numbers else turn_above
-            if key in numbers:
-                row = {"id": key, "number": numbers[key], "prompt": entry.get("prompt", "")}
-                children.setdefault(turn_above, []).append({**row, "current": key in current})
-        rows: list[Json] = []
-        pending: list[Json] = [{"id": None, "depth": 0}]
-        while pending:
-            rows.append(row := pending.pop())
-            for at, child in enumerate(children.get(row["id"], ())):
-                depth = row["depth"] + 1 if at else row["depth"]
-                pending.append({**child, "depth": depth, "branches_off": at > 0})
-        return rows[1:]
-
-
-class Log:
-    """An append-only file with a twin outside the project, in case a command cleans the project up."""
-
-    def __init__(self, store: SessionStore, name: str) -> None:
-        self.store, self.name = store, name
-        self._unwritten = b""
-        self._file: IO[bytes] | None = None
-        self._size = 0
-
-    def claim(self) -> bool:
-        """Become the log's only writer, if no other process is."""
-        if not self._file:
-            self.store.backups.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._file = open_private(self.store.backups / self.name)
-            try:
-                if sys.platform != "win32":
-                    fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self.close()
-                return False
-            self._size = self._file.seek(0, os.SEEK_END)
-            content = self.store.best_copy(self.name).read_bytes()
-            # A torn last line must not swallow the next one.
-            ending = b"" if content[-1:] in (b"", b"\n") else b"\n"
-            self._unwritten = content[self._size :] + ending + self._unwritten
-        return True
-
-    def lines(self) -> list[bytes]:
-        path = self.store.backups / self.name if self._file else self.store.best_copy(self.name)
-        return ((path.read_bytes() if path.exists() else b"") + self._unwritten).split(b"\n")
-
-    def append(self, data: bytes) -> None:
-        """On a full disk this raises, and what is not yet written goes out with the next entry."""
-        self._unwritten += data
-        self.claim()
-        assert self._file
-        size_before, written = self._size, self._unwritten
-        while self._unwritten:
-            count = self._file.write(self._unwritten)
-            self._size += count
-            self._unwritten = self._unwritten[count:]
-        if self.store.is_in_project():
-            with suppress(OSError):  # The twin has it all, so a read-only project loses nothing.
-                self._copy_to_project(written, size_before)
-
-    def _copy_to_project(self, data: bytes, size_before: int) -> None:
-        path = os.path.join(self.store.folder, self.name)
-        with suppress(FileNotFoundError):
-            found = os.lstat(path)
-            if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_size == size_before:
-                with open_private(path) as file:
-                    file.write(data)
-                return
-            os.unlink(path)
-        if not os.path.lexists(self.store.folder / ".gitignore"):
-            replace_file(self.store.folder / ".gitignore", b"*\n")
-        replace_file(Path(path), (self.store.backups / self.name).read_bytes(), 0o600)
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-            self._file = None
-
-
-def open_private(path: Path | str) -> IO[bytes]:
-    flags = getattr(os, "O_NOFOLLOW", 0)
-    return open(path, "a+b", buffering=0, opener=lambda name, usual: os.open(name, usual | flags, 0o600))
-
-
-class SessionStore:
-    """A project's logs: `.nanocode/sessions`, and their twins in the user's state folder."""
-
-    def __init__(self, project: Path, backups: Path) -> None:
-        self.folder = project / ".nanocode" / "sessions"
-        self.backups = backups
-
-    def is_in_project(self) -> bool:
-        return not (os.path.islink(self.folder) or os.path.islink(self.folder.parent))
-
-    def best_copy(self, name: str) -> Path:
-        """The twin, unless the project's copy carries on from it. Any command can rewrite that one."""
-        twin, copy = self.backups / name, self.folder / name
-        with suppress(OSError):
-            size = twin.stat().st_size if twin.exists() else 0
-            found = copy.lstat()
-            is_longer = self.is_in_project() and stat.S_ISREG(found.st_mode) and found.st_size > size
-            if is_longer and (not size or copy.read_bytes().startswith(twin.read_bytes())):
-                return copy
-        return twin
-
-    def paths(self) -> list[Path]:
-        """Every log, the most recently used first."""
-        names = {path.name for folder in (self.folder, self.backups) for path in folder.glob("*.jsonl")}
-        paths = [path for path in map(self.best_copy, names) if path.exists() and path.stat().st_size]
-        return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
-
-    def listing(self) -> list[Json]:
-        return [
-            {"id": path.stem, "time": path.stat().st_mtime, "title": title_of(path), "path": str(path)}
-            for path in self.paths()
-            if not path.stem.startswith("task-")
-        ]
-
-
-def title_of(log: Path) -> str:
-    """A session's first request, which is within the first few lines."""
-    with log.open("rb") as file, suppress(UserError):
-        turns = Tree(itertools.islice(file, 5)).turns
-        return one_line(turns[0].get("prompt", "")) if turns else ""
-    return "(written by a newer nanocode)"
-
-
-def size_of(message: Message) -> int:
-    """Roughly how many bytes a message adds to a request. An image counts as 1,500 tokens."""
-    text = len(message["content"].encode("utf-8", "replace"))
-    calls = sum(len(to_json(call)) for call in message.get("calls", ()))
-    images = len(message.get("images", ())) * 1500 * BYTES_PER_TOKEN
-    return text + calls + images + 16
-
-
-def without(message: Message, *keys: str) -> Message:
-    return {key: value for key, value in message.items() if key not in keys}
-
-
-class Session:
-    """The conversation as a list, and its log. Without a store it lives in memory only."""
-
-    def __init__(self, store: SessionStore | None, warn: Callable[[str], None], prefix: str = "") -> None:
-        self.id = f"{prefix}{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{new_id()[:4]}"
-        self.store, self._warn = store, warn
-        self.log = Log(store, f"{self.id}.jsonl") if store else None
-        self.messages: list[Message] = []
-        self.system = ""
-        self.tools: list[Json] = []
-        self.head: str | None = None
-        self.size = 0
-        self._failing = False
-
-    def record(self, kind: str, **fields: object) -> str:
-        parent, self.head = self.head, new_id()
-        entry = {"v": LOG_VERSION, "id": self.head, "parent": parent, "time": round(time.time(), 3)}
-        self._write(to_json({**entry, "type": kind, **fields}) + b"\n")
-        return self.head
-
-    def _write(self, data: bytes) -> None:
-        try:
-            if self.log:
-                self.log.append(data)
-            self._failing = False
-        except OSError as error:
-            if not self._failing:
-                cause = error.strerror
-                self._warn(f"The session is not being saved ({cause}). Each new message tries again.")
-            self._failing = True
-
-    def add(self, message: Message) -> None:
-        self.messages.append(message)
-        self.size += size_of(message)
-        self.record("message", message=message)
-
-    def mend(self) -> None:
-        """Make the history valid after an interruption, or after a program changed the list."""
-        repaired = repair(self.messages)
-        if repaired[: len(self.messages)] == self.messages:
-            for message in repaired[len(self.messages) :]:
-                self.add(message)
-        else:
-            self.rewrite(repaired)
-        self.size = sum(map(size_of, self.messages))
-
-    def rewrite(self, messages: Iterable[Message]) -> None:
-        """The one way in which history changes. Signed thinking covers all before it, so it has to go."""
-        self.messages[:] = [without(message, "opaque", "usage", "thinking") for message in messages]
-        self.size = sum(map(size_of, self.messages))
-        self.record("context", system=self.system, tools=self.tools, messages=self.messages)
-
-    def tokens(self) -> int:
-        """The size of the next request: the provider's last count, and an estimate of what came since."""
-        whole = self.size + len(self.system) + 400 * len(self.tools)
-        since = 0
-        for message in reversed(self.messages):
-            if usage := message.get("usage"):
-                counted = int(usage.get("input", 0) + usage.get("output", 0))
-                return max(counted + since // BYTES_PER_TOKEN, whole // 5)  # In case the count is too low.
-            since += size_of(message)
-        return whole // BYTES_PER_TOKEN
-
-    def tree(self) -> Tree:
-        return Tree(self.log.lines() if self.log else ())
-
-    def load(self, tree: Tree, tip: str | None) -> None:
-        self.head = tip
-        self.system, self.tools = "", []
-        messages: list[Message] = []
-        for entry in tree.branch(tip):
-            if entry["type"] == "context":
-                self.system, self.tools = entry.get("system", ""), entry.get("tools", [])
-                messages = list(entry["messages"])
-            elif entry["type"] == "message":
-                messages.append(entry["message"])
-        repaired = repair(messages)
-        # Calls that a kill left open are left for `mend`, so that their results get logged.
-        self.messages[:] = messages if repaired[: len(messages)] == messages else repaired
-        self.size = sum(map(size_of, repaired))
-
-    def open(self, session_id: str) -> Tree:
-        """Take over a stored session, or a copy of it if another process is writing to it."""
-        assert self.store
-        original = Log(self.store, f"{session_id}.jsonl")
-        try:
-            is_free = original.claim()
-        except OSError:
-            original.close()
-            is_free = False
-        lines = original.lines()
-        try:
-            tree = Tree(lines)
-        except UserError:
-            original.close()
-            raise
-        if is_free:
-            self.id, self.log = session_id, original
-        else:
-            self._warn(f"Session {session_id} is in use or cannot be written, so this is a copy: {self.id}.")
-            self.copy_from(tree.entries.values())
-        if tree.damaged:
-            self._warn(f"Skipped {tree.damaged} damaged line(s) in session {session_id}; the rest is loaded.")
-        self.load(tree, tree.head)
-        return tree
-
-    def copy_from(self, entries: Iterable[Entry]) -> None:
-        self._write(b"".join(to_json(entry) + b"\n" for entry in entries))
-
-    def close(self) -> None:
-        if self.log:
-            if self._failing:
-                self._write(b"")
-            self.log.close()
-
-
-# ---- Compaction ----
-
-SUMMARY_PROMPT = (
-    "You write the notes from which a coding agent carries on after its history is erased. "
-    "State briefly: what is finished, what is under way, what was learned (names, paths, errors, decisions), "
-    "and the next step. Do not continue the work."
-)
-
-
-def recent_start(messages: list[Message], budget: int) -> int:
-    """Where the newest whole exchanges within `budget` characters begin. The last is always one."""
-    start, used = len(messages), 0
-    for at in reversed(range(len(messages))):
-        used += size_of(messages[at])
-        if used > budget and start < len(messages):
-            break
-        if messages[at]["role"] != "tool":
-            start = at
-    return start
-
-
-def slimmed(message: Message, limit: int) -> Message:
-    """A message without its pictures, and without tool output beyond the limit."""
-    content = message["content"] + ("\n[image dropped]" if message.get("images") else "")
-    if message["role"] == "tool" and len(content) > limit + 100:
-        content = clip(content, limit) + "\n[Shortened to save room. Call again if you need it.]"
-    return {**without(message, "images"), "content": content}
-
-
-def transcript(messages: Iterable[Message], limit: int) -> str:
-    """Messages as Markdown, with each call and result cut to the limit."""
-    parts = []
-    for message in messages:
-        if message["role"] == "tool":
-            parts.append(fenced(clip(message["content"], limit)))
-            continue
-        speaker = "nanocode" if message.get("note") else message["role"].title()
-        if message["content"]:
-            parts.append(f"## {speaker}\n\n{message['content']}")
-        for call in message.get("calls", ()):
-            parts.append(fenced(f"{call['name']} {clip(to_json(call['arguments']).decode(), limit)}"))
-    return "\n\n".join(parts) + "\n"
-
-
-def fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
-
-
-def is_request(message: Message) -> bool:
-    return message["role"] == "user" and not (message.get("note") or message.get("steering"))
-
-
-def requests_in(messages: Iterable[Message]) -> list[str]:
-    """What the user asked for. A request that was never answered is marked, as "go on" may follow it."""
-    requests: list[str] = []
-    unfinished = "\n[Stopped before it was finished.]"
-    is_open = False
-    for message in messages:
-        requests += message.get("carried", {}).get("requests", ())
-        if message["role"] == "assistant":
-            is_open = bool(message.get("calls"))
-        elif is_request(message):
-            if is_open and requests:
-                requests[-1] = requests[-1].removesuffix(unfinished) + unfinished
-            requests.append(message["content"])
-            is_open = True
-        elif message.get("steering") and requests:
-            requests[-1] += f"\nAdded later: {message['content']}"
-    return requests
-
-
-def carried_over(old: list[Message], recent: list[Message], summary: str, budget: int) -> Message:
-    """What replaces the old messages. The user's words and the files touched never depend on the summary."""
-    earlier = old[0].get("carried", {})
-    summary = summary or earlier.get("summary", "")
-    files = [*earlier.get("files", ()), *(name for message in old for name in message.get("files", ()))]
-    files = list(dict.fromkeys(files[::-1]))[: budget // 100][::-1]  # The latest ones, each once.
-    if newer := next((at for at, message in enumerate(recent, 1) if is_request(message)), 0):
-        # The current request is among the recent messages. It only shows whether the one before was done.
-        past, current = requests_in(old + recent[:newer])[:-1], []
-    else:
-        requests = requests_in(old)
-        past, current = requests[:-1], [clip(request, budget * 2) for request in requests[-1:]]
-    past = fit_requests(past, budget)
-    notes = summary or "None could be made. Look at the files to see where things stand."
-    sections = {
-        "The user's earlier requests, done unless marked. Keep to their rules, but do not redo them": past,
-        "Files you changed": [", ".join(files)] if files else [],
-        "Notes on the work so far": [notes],
-        "The user's CURRENT request, until they make another": current,
-    }
-    text = "\n\n".join(f"{title}:\n" + "\n---\n".join(parts) for title, parts in sections.items() if parts)
-    carried = {"requests": past + current, "files": files, "summary": summary}
-    return note(f"[Older history was compacted.]\n\n{text}", carried=carried)
-
-
-def fit_requests(requests: list[str], budget: int) -> list[str]:
-    """Shorten the longest requests first. Only if that is not enough, drop those just after the first."""
-    limit = budget
-    while limit > 200 and sum(min(len(request), limit) for request in requests) > budget:
-        limit = limit * 3 // 4
-    fitted = [clip(request, limit) for request in requests]
-    while len(fitted) > 2 and sum(map(len, fitted)) > budget:
-        del fitted[1]
-    return fitted
-
+# ######################################################################################################
+# PART 3: THE PROGRAM
+# ######################################################################################################
 
 # ======================================================================================================
-# Checkpoints
+# Commands
 # ======================================================================================================
 
-# A snapshot maps each path to its state, "MODE:HASH". What is not covered has "?" and a stamp instead.
-Snapshot = dict[str, str]
-Changes = dict[str, tuple[str | None, str | None]]
-
-# Files that make something run later, outside the sandbox.
-SENSITIVE_GLOBS = (
-    ".git/hooks/* .git/config .git/config.worktree .git/commondir .git/info/attributes .git/modules/*/config "
-    ".git/modules/*/hooks/* .husky/* .pre-commit-config.yaml .envrc .env .mcp.json .vscode/tasks.json "
-    ".vscode/settings.json .nanocode/extensions/*"
-)
-
-
-def stamp_of(found: os.stat_result) -> str:
-    return f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_ino}"
-
-
-def sensitive_files(project: Path) -> dict[str, str]:
-    stamps = {}
-    for glob in SENSITIVE_GLOBS.split():
-        for path in project.glob(glob) if "*" in glob else [project / glob]:
-            with suppress(OSError):
-                if path.suffix != ".sample":
-                    content = version_of(path) if path.is_file() else ""
-                    stamps[path.relative_to(project).as_posix()] = f"{path.lstat().st_mode}:{content}"
-    return stamps
-
-
-def is_uncovered(state: str | None) -> bool:
-    return state is not None and state.startswith("?")
-
-
-def mode_of(state: str | None) -> int:
-    return int(state.partition(":")[0], 8) if state else 0
-
-
-def is_folder_state(state: str | None) -> bool:
-    return state is not None and state.endswith(":")  # A folder has a mode, but no hash.
-
-
-def was_scanned(name: str, snapshot: Snapshot) -> bool:
-    folders = (name[:at] for at, character in enumerate(name) if character == "/")
-    return not any(is_uncovered(snapshot.get(folder)) for folder in folders)
-
-
-def compare(before: Snapshot, after: Snapshot) -> Changes:
-    # Inside a folder that only one snapshot entered, nothing is known to be new or gone.
-    names = {name for name, _ in before.items() ^ after.items()}
-    known = [name for name in sorted(names) if was_scanned(name, before) and was_scanned(name, after)]
-    return {name: (before.get(name), after.get(name)) for name in known}
-
-
-@dataclass
-class Recording:
-    """A turn that has begun to change the project."""
-
-    turn: str
-    before: Snapshot | None  # None in a tree that is too big to scan.
-    witness: subprocess.Popen[bytes] | None = None
-    named: dict[str, str | None] = field(default_factory=dict)  # These go back to this state instead.
-    idle: list[tuple[int, int]] = field(default_factory=list)  # When no tool was running, in nanoseconds.
-    idle_since: int = 0
-    running: int = 0
-
-    def tell_witness(self, idle_since: int | str) -> None:
-        if self.witness and self.witness.stdin:
-            with suppress(OSError):
-                self.witness.stdin.write(f"{idle_since}\n".encode())
-
-
-class Checkpoints:
-    """The project before and after each turn, in a SQLite file outside it. git is never involved."""
-
-    FILE_LIMIT = 20 << 20
-    SNAPSHOT_LIMIT = 300 << 20
-    STORE_LIMIT = 1 << 30
-    ENTRY_LIMIT = 100_000
-    RESCAN_LIMIT = 10_000  # Up to this many entries, the user's changes are looked for before each command.
-    CLOCK_SLACK = 20_000_000  # File times come from a coarser clock than time.time_ns().
-    SETTLING_TIME = 2_000_000_000  # A file newer than this could change again and keep its stamp.
-
-    def __init__(self, project: Path, folder: Path, hidden: Sequence[Path] = ()) -> None:
-        self.project, self.folder, self.hidden = project, folder, hidden
-        self.too_big = Path.home().resolve().is_relative_to(project)
-        self._recording: Recording | None = None
-        self._lock = threading.RLock()
-
-    @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
-        import sqlite3
-
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self.folder / "checkpoints-v1.sqlite"
-        path.touch(0o600)  # It holds private files too.
-        try:
-            with closing(sqlite3.connect(path, timeout=30)) as database, database:
-                database.execute("PRAGMA synchronous = OFF")  # Safe against a kill, though not a power cut.
-                database.execute("CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, data BLOB)")
-                database.execute("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, json TEXT)")
-                yield database
-        except sqlite3.Error as error:
-            raise OSError(f"{error} in {self.folder}") from error
-
-    def _get(self, database: sqlite3.Connection, key: str) -> Any:
-        row = database.execute("SELECT json FROM records WHERE key = ?", [key]).fetchone()
-        return json.loads(row[0]) if row else None
-
-    def _put(self, database: sqlite3.Connection, key: str, value: object) -> None:
-        database.execute("REPLACE INTO records VALUES (?, ?)", [key, json.dumps(value)])
-
-    def _content(self, database: sqlite3.Connection, state: str | None) -> bytes | None:
-        key = (state or "").partition(":")[2]
-        row = database.execute("SELECT data FROM blobs WHERE hash = ?", [key]).fetchone()
-        return bytes(row[0]) if row else None
-
-    def _is_behind_link(self, name: str) -> bool:
-        folder = os.path.dirname(os.path.join(self.project, name))
-        return "/" in name and os.path.realpath(folder) != folder
-
-    def _state(self, database: sqlite3.Connection | None, name: str) -> str | None:
-        """A path's present state. Given a database, its content is saved."""
-        path = os.path.join(self.project, name)
-        if self._is_behind_link(name):
-            return None
-        try:
-            found = os.lstat(path)
-            kind = stat.S_IFMT(found.st_mode)
-            if kind == stat.S_IFDIR:
-                return f"{found.st_mode:o}:"
-            if found.st_size > self.FILE_LIMIT or kind not in (stat.S_IFREG, stat.S_IFLNK):
-                return f"?{stamp_of(found)}"
-            data = os.fsencode(os.readlink(path)) if kind == stat.S_IFLNK else Path(path).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError:
-            return "?unreadable"
-        key = digest(data)
-        if database:
-            database.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [key, data])
-        return f"{found.st_mode:o}:{key}"
-
-    def _snapshot(self, database: sqlite3.Connection) -> Snapshot | None:
-        entries = walk(self.project, self.project, self.hidden, judge_files=False)
-        listed = [] if self.too_big else list(itertools.islice(entries, self.ENTRY_LIMIT))
-        self.too_big = self.too_big or len(listed) == self.ENTRY_LIMIT
-        if self.too_big:
-            return None
-        uncovered, files = {}, []
-        prefix = len(os.path.join(self.project, ""))
-        for entry, ignored in listed:
-            name = entry.path[prefix:].replace(os.sep, "/")
-            with suppress(OSError):
-                found = entry.stat(follow_symlinks=False)
-                if not ignored:
-                    files.append((found.st_size, name, stamp_of(found), found.st_ctime_ns))
-                elif entry.name == ".git":  # Even `git status` touches the folder; a commit adds to this log.
-                    uncovered[name] = "?"  # It stays so if there is no log.
-                    uncovered[name] += stamp_of(os.lstat(f"{entry.path}/logs/HEAD"))
-                elif entry.name != "__pycache__":
-                    uncovered[name] = f"?{stamp_of(found)}"
-        return uncovered | self._save_files(database, files)
-
-    def _save_files(self, database: sqlite3.Connection, files: list[tuple[int, str, str, int]]) -> Snapshot:
-        """The state of each file. Only those whose stamp is not in the cache are read."""
-        known = self._get(database, "cache") or {}
-        snapshot, cache = {}, {}
-        room = self.SNAPSHOT_LIMIT
-        settled = time.time_ns() - self.SETTLING_TIME
-        for size, name, stamp, changed in sorted(files):  # Smallest first, so that only big files miss out.
-            if size <= self.FILE_LIMIT:
-                room -= size
-            known_stamp, state = known.get(name, ("", None))
-            if stamp != known_stamp:
-                state = self._state(database, name) if room >= 0 else f"?{stamp}"
-            if state:
-                snapshot[name] = state
-                cache[name] = [stamp if changed < settled and not is_uncovered(state) else "", state]
-        if cache != known:
-            self._put(database, "cache", cache)
-        return snapshot
-
-    def before_change(self, turn: str, path: Path | None, jobs_ran: bool) -> None:
-        """Call this before a tool that may change files, and `after_change` once it has ended."""
-        with self._lock:
-            if not self._recording:
-                with self._database() as database:
-                    self._recording = Recording(turn, self._snapshot(database))
-                    self._put(database, f"open {turn}", self._recording.before)
-                # After a kill, this file tells when the last tool ended: in its text, or else by its time.
-                self._recording.witness = watch_for_exit('echo $last > "$1"', str(self._death_mark(turn)))
-            recording = self._recording
-            now = time.time_ns() - self.CLOCK_SLACK
-            was_idle = not (recording.running or jobs_ran) and 0 < recording.idle_since < now
-            if was_idle:
-                recording.idle.append((recording.idle_since, now))
-            if path or was_idle:
-                with self._database() as database:
-                    self._save_at_risk(database, recording, path)
-                    progress = {"named": recording.named, "idle": recording.idle}
-                    self._put(database, f"progress {turn}", progress)
-            recording.running += 1
-            recording.tell_witness("")
-
-    def _save_at_risk(self, database: sqlite3.Connection, recording: Recording, path: Path | None) -> None:
-        """Save what a tool may overwrite, if the snapshot lacks it or the user has changed it since."""
-        before, names = recording.before, []
-        if path:
-            name = path.relative_to(self.project).as_posix()
-            names = [name]
-            if name not in recording.named:
-                if before is not None and was_scanned(f"{name}/", before):
-                    recording.named[name] = before.get(name)
-                else:
-                    recording.named[name] = self._state(database, name)
-        elif before is not None and len(before) <= self.RESCAN_LIMIT:
-            names = [*compare(before, self._snapshot(database) or before), *recording.named]
-        for name in names:
-            if self._changed_while_idle(recording, name):
-                recording.named[name] = self._state(database, name)
-
-    def after_change(self) -> None:
-        with self._lock:
-            if recording := self._recording:
-                recording.running -= 1
-                recording.idle_since = time.time_ns()
-                recording.tell_witness("" if recording.running else recording.idle_since)
-
-    def _death_mark(self, turn: str) -> Path:
-        return self.folder / f"killed-{digest(turn.encode())[:12]}"
-
-    def finish(self, jobs_ran: bool) -> Changes:
-        """End the turn's recording, and return what it changed."""
-        recording, self._recording = self._recording, None
-        if not recording:
-            return {}
-        if recording.witness:
-            recording.witness.kill()
-            recording.witness.communicate()
-        if not jobs_ran:
-            recording.idle.append((recording.idle_since, sys.maxsize))
-        with self._database() as database:
-            changes = self._close(database, recording)
-            self._stay_within_limit(database)
-        return changes
-
-    def recover(self, turn: str, last_seen: float) -> None:
-        """Finish the recording of a turn that was killed."""
-        with self._database() as database:
-            if database.execute("SELECT 1 FROM records WHERE key = ?", [f"open {turn}"]).fetchone():
-                mark = self._death_mark(turn)
-                ended = int(last_seen * 1e9)
-                if mark.exists():
-                    ended = int(mark.read_text().strip() or mark.stat().st_mtime_ns)
-                progress = self._get(database, f"progress {turn}") or {}
-                recording = Recording(turn, self._get(database, f"open {turn}"), **progress)
-                recording.idle.append((ended, sys.maxsize))
-                self._close(database, recording)
-                mark.unlink(missing_ok=True)
-
-    def _close(self, database: sqlite3.Connection, recording: Recording) -> Changes:
-        after = self._snapshot(database) if recording.before is not None else None
-        changes = compare(recording.before or {}, after) if after is not None else {}
-        changes |= {name: (old, self._state(database, name)) for name, old in recording.named.items()}
-        others = [name for name in changes if self._changed_while_idle(recording, name)]
-        own = {name: (old, new) for name, (old, new) in changes.items() if old != new and name not in others}
-        turn = recording.turn
-        self._put(database, f"turn {turn}", {"changes": own, "others": others, "partial": after is None})
-        database.execute("DELETE FROM records WHERE key IN (?, ?)", [f"open {turn}", f"progress {turn}"])
-        return own
-
-    def _changed_while_idle(self, recording: Recording, name: str) -> bool:
-        """A file that changed while no tool ran was changed by someone else."""
-        with suppress(OSError):
-            found = os.lstat(self.project / name)
-            is_idle = any(start < found.st_ctime_ns < end for start, end in recording.idle)
-            return is_idle and not stat.S_ISDIR(found.st_mode)
-        return False
-
-    def _stay_within_limit(self, database: sqlite3.Connection) -> None:
-        """Forget the older half of the turns, as often as it takes."""
-        while database.execute("SELECT total(length(data)) FROM blobs").fetchone()[0] > self.STORE_LIMIT:
-            query = "SELECT key FROM records WHERE key != 'cache' AND json != 'false' ORDER BY rowid"
-            turns = database.execute(query).fetchall()  # Killed turns too, which may never be resumed.
-            for (key,) in turns[: len(turns) // 2]:
-                database.execute("DELETE FROM records WHERE key = ?", [key])
-                self._put(database, f"turn {key.partition(' ')[2]}", False)  # So that /undo can say why.
-            records = database.execute("SELECT json FROM records").fetchall()
-            needed = {key for (text,) in records for key in re.findall("[0-9a-f]{64}", text)}
-            unused = [row for row in database.execute("SELECT hash FROM blobs") if row[0] not in needed]
-            database.executemany("DELETE FROM blobs WHERE hash = ?", unused)
-            if len(turns) < 2:
-                break
-
-    def diff(self, turns: Sequence[str]) -> str:
-        """What these turns changed, taken together."""
-        with self._database() as database:
-            total: Changes = {}
-            for turn in turns:
-                record = self._get(database, f"turn {turn}") or {}
-                for name, (old, new) in record.get("changes", {}).items():
-                    first = total[name][0] if name in total else old
-                    total[name] = first, new
-            return "".join(self._diff_of(database, name, *total[name]) for name in sorted(total))
-
-    def _diff_of(self, database: sqlite3.Connection, name: str, old: str | None, new: str | None) -> str:
-        if is_uncovered(old) or is_uncovered(new):
-            return f"{name} changed, but is not covered by undo\n"
-        text = ""
-        if old and new and mode_of(old) != mode_of(new):
-            text += f"{name}: mode {mode_of(old):o} became {mode_of(new):o}\n"
-        before, after = self._content(database, old), self._content(database, new)
-        if before != after:
-            event = "added" if new else "removed"
-            text += unified_diff(name, before, after) or f"{name}: empty file {event}\n"
-        return text
-
-    def apply(self, turn: str, forward: bool) -> Iterator[tuple[str, str]]:
-        """Take a turn's changes back, or make them again. Yields what happened, and to which path."""
-        with self._database() as database:
-            if not (record := self._get(database, f"turn {turn}")):
-                if record is False:
-                    yield "No longer in the store", "what older turns changed"
-                return
-            changes = sorted(record["changes"].items())
-            steps = [(name, old, new) if forward else (name, new, old) for name, (old, new) in changes]
-            # What is in the way goes first, from the inside out. The rest then comes from the outside in.
-            obstacles = {name: self._clear(name, now, wanted) for name, now, wanted in reversed(steps)}
-            for name, _, wanted in steps:
-                yield obstacles[name] or self._place(database, name, wanted), name
-            for name in record["others"]:
-                yield "Left alone, as someone else changed it during the turn", name
-            if record["partial"]:
-                yield "Not covered in a folder this big", "whatever commands changed"
-
-    def _clear(self, name: str, expected: str | None, wanted: str | None) -> str:
-        """Check that a path may be restored and make room for it. Returns why not, if not."""
-        path = self.project / name
-        if is_uncovered(expected) or is_uncovered(wanted):
-            return "Not covered (ignored folder, repository or large file)"
-        present = self._state(None, name)  # Nothing is saved, so that this works on a full disk.
-        if present == wanted:
-            return "Already as it was"
-        if present != expected:
-            return "Kept, as it has changed since"
-        kind, wanted_kind = stat.S_IFMT(mode_of(present)), stat.S_IFMT(mode_of(wanted))
-        try:
-            if kind == stat.S_IFDIR and kind != wanted_kind:
-                shutil.rmtree(path / "__pycache__", ignore_errors=True)
-                path.rmdir()
-            elif present and (kind != wanted_kind or kind == stat.S_IFLNK):
-                path.unlink()
-            elif kind == stat.S_IFREG and path.stat().st_nlink > 1:
-                path.unlink()  # Writing through a hard link would overwrite a file that was not checked.
-        except OSError as error:
-            return f"Kept ({error.strerror})"
-        return ""
-
-    def _place(self, database: sqlite3.Connection, name: str, state: str | None) -> str:
-        if state is None:
-            return "Removed"
-        path = self.project / name
-        mode, data = mode_of(state), self._content(database, state)
-        try:
-            if self._is_behind_link(name):
-                return "Kept, as it has changed since"
-            if stat.S_ISDIR(mode):
-                path.mkdir(parents=True, exist_ok=True)
-                path.chmod(stat.S_IMODE(mode))
-            elif data is None:
-                return "No longer in the store"
-            elif stat.S_ISLNK(mode):
-                path.symlink_to(os.fsdecode(data))
-            else:
-                replace_file(path, data, mode)
-        except OSError as error:
-            return f"Could not be restored ({error.strerror})"
-        return "Restored"
-
-
-# ======================================================================================================
-# Coach
-# ======================================================================================================
-
-USERS_NO = "The user said no."
-FILE_NAME = r"\w[\w./-]*\.(py|[jt]sx?|json|md|txt|sh|toml|ya?ml|ini|cfg|html|css|csv|[ch]|cpp|go|rs|java|rb)"
-
-
-def words_in(text: str) -> list[str]:
-    """Each word or path once, without the @attachments."""
-    return list(dict.fromkeys(word.rstrip(".") for word in re.findall(r"(?<![@\w./-])[\w./-]+", text)))
-
-
-def identifiers_in(text: str) -> list[str]:
-    """The words in snake_case or camelCase."""
-    return [word for word in words_in(text) if re.fullmatch(r"\w*([^\W_]_[^\W_]|[a-z][A-Z])\w*", word)]
-
-
-def count_words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"\w+", text))
-
-
-def texts_of(change: Change) -> tuple[str, str]:
-    return (change.old or b"").decode("utf-8", "replace"), change.new.decode("utf-8", "replace")
-
-
-def is_users_no(message: Message) -> bool:
-    return bool(message.get("error")) and message["content"].startswith(USERS_NO)
-
-
-def has_failed(result: Message) -> bool:
-    return bool(result["error"] or re.search(r"(?m)^\[exit status -?\d+\]$", result["content"]))
-
-
-class Coach:
-    """One turn's help. A small model edits without looking, stops too early and copies its own mistakes."""
-
-    FILES_SHOWN = 3
-    ENTRIES_SEARCHED = 5000
-    FRESH_STARTS = 2
-
-    def __init__(
-        self, project: Path, request: str, look: Callable[[str, Json], str], file_limit: int
-    ) -> None:
-        self.project, self.request, self.look, self.file_limit = project, request, look, file_limit
-        self.is_question = "?" in request
-        self.wants_fix = bool(re.search(r"(?im)(^|[.,:;!] |\b(and|then|please) )(fix|repair)\b", request))
-        self._starts_left = self.FRESH_STARTS
-        self._has_doubted = False
-        self._old_names: set[str] = set()  # Identifiers that the model has begun to replace.
-
-    def briefing(self, evidence: str = "") -> str:
-        """The short files that the request is about, and those that `evidence` points at."""
-        text = f"{evidence} {self.request}".replace(os.path.join(self.project, ""), "")
-        located = dict.fromkeys(self._locate(word) for word in words_in(text) if not os.path.isabs(word))
-        paths = list(filter(None, located)) or self._files_holding(identifiers_in(text))
-        files = self._read(paths)
-        if self.wants_fix:  # The fault often lies in a file that the named one imports.
-            stems = [(Path(path), stem) for path in files for stem in re.findall(r"\w+", files[path])]
-            siblings = dict.fromkeys((path.parent / (stem + path.suffix)).as_posix() for path, stem in stems)
-            files |= self._read([path for path in siblings if path not in files], len(files))
-        missing = [
-            f"{word} does not exist yet." for word in words_in(self.request) if self._is_new_file(word)
-        ]
-        return "\n\n".join([*files.values(), *missing])
-
-    @functools.cached_property
-    def _all_paths(self) -> list[str]:
-        entries = itertools.islice(walk(self.project, self.project, ()), self.ENTRIES_SEARCHED)
-        return [Path(entry).relative_to(self.project).as_posix() for entry, _ in entries]
-
-    def _locate(self, word: str) -> str:
-        """The one file that a word names, if there is one. People often leave out its folder."""
-        if os.path.isfile(self.project / word):
-            return word
-        paths = self._all_paths if re.fullmatch(FILE_NAME, word) else []
-        namesakes = [path for path in paths if path.endswith(f"/{word}")]
-        return namesakes[0] if len(namesakes) == 1 else ""
-
-    def _is_new_file(self, word: str) -> bool:
-        is_product = re.fullmatch(r"[A-Z]\w+\.js", word)  # Such as Node.js.
-        if is_product or not re.fullmatch(FILE_NAME, word) or os.path.lexists(self.project / word):
-            return False
-        is_complete = len(self._all_paths) < self.ENTRIES_SEARCHED
-        return is_complete and not any(path.endswith((f"/{word}", f" {word}")) for path in self._all_paths)
-
-    def _is_short_file(self, name: str) -> bool:
-        return os.path.isfile(self.project / name) and os.path.getsize(self.project / name) < self.file_limit
-
-    def _files_holding(self, names: Iterable[str]) -> list[str]:
-        choices = "|".join(sorted(names))
-        found = self.look("grep", {"pattern": rf"\b({choices})\b"}) if choices else ""
-        return list(dict.fromkeys(re.findall(r"(?m)^(.+?):\d+:", found)))
-
-    def _read(self, paths: list[str], already_shown: int = 0) -> dict[str, str]:
-        chosen = [path for path in paths if self._is_short_file(path)][: self.FILES_SHOWN - already_shown]
-        texts = {path: self.look("read", {"path": path}) for path in chosen}
-        return {path: f"{path}:\n{fenced(text.rstrip())}" for path, text in texts.items() if text}
-
-    def refuse_damage(self, change: Change, is_whole_file: bool) -> None:
-        """A small model could not repair these."""
-        problem = syntax_problem(change.path, change.new)
-        if problem and not (change.old and syntax_problem(change.path, change.old)):
-            raise ToolError(f"Not saved, as the file would not parse: {problem}. Correct that and try again.")
-        before, after = texts_of(change)
-        defined = re.findall(r"\b(?:def|class|function|func|fn) +(\w+) *[(:{<]", before)
-        accounted_for = count_words(f"{after} {self.request}")
-        if is_whole_file and (lost := [name for name in defined if name not in accounted_for]):
-            raise ToolError(f"Not saved, as {', '.join(lost)} would be lost. Keep the rest of the file too.")
-
-    def notice_rename(self, change: Change) -> None:
-        """A rename swaps an identifier of the request for a word of it that the project does not have yet."""
-        old, new = map(count_words, texts_of(change))
-        dropped = set(old - new) & set(identifiers_in(self.request))
-        added = set(new - old) & set(count_words(self.request))
-        if dropped - self._old_names and any(not self._files_holding([word]) for word in sorted(added)):
-            self._old_names |= dropped
-
-    def doubt(self, messages: list[Message]) -> str:
-        """What speaks against the answer that ends these messages. It is said once."""
-        if self.is_question or self._has_doubted or len(messages) < 2:
-            return ""
-        before_answer = messages[-2]
-        if is_request(before_answer):
-            doubt = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
-        elif before_answer.get("error") and not is_users_no(before_answer):
-            doubt = "Your last call failed, so this is not done yet. Try another way"
-        else:
-            return ""
-        self._has_doubted = True
-        return f"{doubt}: {self.request}"
-
-    def fresh_start(self, messages: list[Message]) -> list[Message]:
-        """The history with a failed try replaced by what it brought to light. Empty if the try must stay."""
-        start = max((at for at, message in enumerate(messages) if is_request(message)), default=len(messages))
-        tried = messages[start + 1 :]
-        user_has_spoken = any(message.get("steering") or is_users_no(message) for message in tried)
-        if self.is_question or user_has_spoken or not self._starts_left:
-            return []
-        briefing, advice = self._lesson(tried)
-        if not briefing:
-            return []
-        self._starts_left -= 1
-        self._has_doubted = self._has_doubted or not advice
-        earlier = messages[: start - 1] if messages[start - 1].get("briefing") else messages[:start]
-        return [*earlier, note(briefing, briefing=True), messages[start], *advice]
-
-    def _lesson(self, tried: list[Message]) -> tuple[str, list[Message]]:
-        """What to show before the request, and what to say after it. What worked must not be done twice."""
-        results = [message for message in tried if message["role"] == "tool"]
-        effective = {one["name"] for one in results if not has_failed(one)} - {"read", "grep"}
-        if effective:
-            return self._unfinished_rename() if effective <= {"write", "edit"} else ("", [])
-        if not (results and has_failed(results[-1])):
-            return "", []
-        call = [call for message in tried for call in message.get("calls", ())][-1]
-        arguments = {ALIASES.get(name, name): str(value) for name, value in call["arguments"].items()}
-        if call["name"] == "bash" and not results[-1]["error"]:
-            return self._failed_command(arguments["command"], results[-1]["content"])
-        return self._failed_edit(arguments.get("path", "")) if call["name"] == "edit" else ("", [])
-
-    def _unfinished_rename(self) -> tuple[str, list[Message]]:
-        missed = self._read(self._files_holding(self._old_names))
-        advice = f"{', '.join(sorted(self._old_names))} is still there. Edit with replace_all true."
-        return "\n\n".join(missed.values()), [note(advice)]
-
-    def _failed_command(self, command: str, output: str) -> tuple[str, list[Message]]:
-        files = self.briefing(output)
-        advice = [note("Edit the code that is wrong.", must_call="edit")] if files and self.wants_fix else []
-        return f"`{command}` fails:\n{fenced(clip(output, 1000))}\n\n{files}".strip(), advice
-
-    def _failed_edit(self, name: str) -> tuple[str, list[Message]]:
-        """Have it write the file instead, if it can be shown all that it would replace."""
-        path = self._locate(name) or name
-        shown = f"{path} does not exist yet." if self._is_new_file(path) else self._read([path]).get(path, "")
-        return shown, [note(f"Write all of {path}.", must_call="write")]
-
-
-# ======================================================================================================
-# Agent
-# ======================================================================================================
-
-SYSTEM_PROMPT = """\
-You are nanocode, a coding agent. Do the user's task with the tools, then answer briefly.
-- Look before you edit: grep and read first, and never guess what a file says.
-- Paths are relative to the project. Make independent calls in one reply.
-- Make the smallest change that does the job, in the style of the code around it.
-- Check your work before you stop: run the tests or the code. Say what you could not check.
-- Leave the user's other changes alone. Commit only when asked.
-- Add lasting facts about this project to .nanocode/memory.md."""
-
-MODES = {
-    "plan": "Mode is now plan: the project is read-only. Explore, and write your plan to PLAN.md.",
-    "ask": "Mode is now ask: the user approves each change and command.",
-    "act": "Mode is now act: go ahead with changes.",
-}
-# What a tool does, which is all that the gate needs to know of it:
-#   read     changes nothing; runs side by side with other reads
-#   gated    acts only through other tools, each of which passes the gate itself
-#   change   changes the project from within the agent's process
-#   run      runs code through `ctx.start`, so in the sandbox
-#   network  reads from the network
-#   outside  acts where neither the sandbox nor undo reaches
-Effect = Literal["read", "gated", "change", "run", "network", "outside"]
-EFFECTS: dict[Tool, Effect] = {read: "read", grep: "read", bash: "run"}
-
-SMALL_WINDOW = 16_384  # Up to here, a model gets only the core tools.
-MESSAGE_LIMIT = 2_000_000  # Characters in one message from the user.
-INSTRUCTIONS_LIMIT = 40_000
-RESULT_LIMIT = 30_000  # Characters in a tool's result, if the window has room for them.
-COMPACT_AT = 0.8  # The share of the window that history may fill.
-PARALLEL_READS = 8
-MAX_REPEATS = 6
-MAX_NUDGES = 3
-QUIT_COMMANDS = ("/q", "/quit", "/exit")
-SlashCommand = Callable[["Agent", str], "str | None"]
-
-
-@dataclass
-class Additions:
-    """All that extensions have added. One process's agents share it."""
-
-    tools: dict[str, Tool] = field(default_factory=dict)
-    effects: dict[Tool, Effect | Callable[[Json], Effect]] = field(default_factory=dict)
-    conditions: dict[str, Callable[[Agent], bool]] = field(default_factory=dict)
-    commands: dict[str, SlashCommand] = field(default_factory=dict)
-    prompts: list[Callable[[Agent], str]] = field(default_factory=list)
-    before_tool: list[Callable[[Context, str, Json], str | None]] = field(default_factory=list)
-    after_tool: list[Callable[[Context, str, Json, str], str | None]] = field(default_factory=list)
-    turn_end: list[Callable[[Context, str], str | None]] = field(default_factory=list)
-    on_start: list[Callable[[App], None]] = field(default_factory=list)
-    front_ends: dict[str, Callable[[App], int]] = field(default_factory=dict)
-
-
-@dataclass
-class Usage:
-    """Tokens and dollars. One reply of unknown price makes the cost unknown."""
-
-    tokens: dict[str, int] = field(default_factory=lambda: {"input": 0, "cached": 0, "output": 0})
-    cost: float | None = 0.0
-
-    def add(self, usage: Json) -> None:
-        self.tokens = {name: count + usage.get(name, 0) for name, count in self.tokens.items()}
-        if self.cost is None or usage.get("cost") is None:
-            self.cost = None
-        else:
-            self.cost += usage["cost"]
-
-
-@dataclass
-class Turn:
-    """One request from the user. Sub-agents share it, and with it the budget and the stop switch."""
-
-    id: str = field(default_factory=new_id)
-    cancel: Cancel = field(default_factory=Cancel)
-    steps: int = 0
-    usage: Usage = field(default_factory=Usage)
-    spent: float = 0.0  # On the replies whose price is known.
-    sensitive_before: dict[str, str] | None = None
-    checkpoints_failed: bool = False
-    lock: threading.RLock = field(default_factory=threading.RLock)
-    question_lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-class TurnEnded(Exception):
-    """A limit or a failure ends the turn. Its arguments are the reason and a sentence for the user."""
-
-
-class LoopGuard:
-    """Counts how often a step repeats, calls and results alike, with nothing new in between."""
-
-    def __init__(self) -> None:
-        self._known: set[int] = set()
-        self._repeats: Counter[int] = Counter()
-
-    def repeats(self, calls: list[Json], results: list[Message]) -> int:
-        asked = [[call["name"], call["arguments"]] for call in calls]
-        step = hash(to_json(asked) + to_json(text_of(results)))
-        if step in self._known:
-            self._repeats[step] += 1
-        else:
-            self._known.add(step)
-            self._repeats.clear()
-        return self._repeats[step]
-
-
-class Agent:
-    """The loop and its state. It never prints or reads input: events go out, and approvals come in."""
-
-    def __init__(
-        self,
-        brain: Brain | None = None,
-        *,
-        project: Path | str | None = None,
-        mode: str = "act",
-        approve: Approve | None = None,
-        on_event: Emit | None = None,
-        tools: Mapping[str, Tool] | None = None,
-        max_steps: int | None = None,
-        max_cost: float | None = None,
-    ) -> None:
-        if mode not in MODES:
-            raise UserError(f"There is no mode '{mode}'. Choose from {', '.join(MODES)}.")
-        self.brain = brain
-        self.mode = mode
-        self.approve, self.on_event = approve, on_event
-        self.max_steps, self.max_cost = max_steps, max_cost
-        self.tools = self._own_tools = dict(TOOLS if tools is None else tools)
-        self.state: Json = {}  # For extensions, each under its own name.
-        self.parent: Agent | None = None
-        self.usage = Usage()
-        self._project = project
-        self._session = Session(None, self.notify)
-        self._turn = Turn()
-        self._turns_coach: Coach | None = None
-        self._secrets = Secrets()
-        self._seen: dict[Path, tuple[str, float]] = {}
-        self._always_allowed: set[str] = set()
-        self._steering: deque[str] = deque()
-        self._cleanups = ExitStack()
-        self._window_limit = sys.maxsize  # Lowered when a provider shows that its window is smaller.
-        self._compacted_to = 0
-        # `App.new_agent` connects these.
-        self._additions = Additions()
-        self._chosen_tools: list[str] | None = None if tools is None else list(tools)
-        self._checkpoints: Checkpoints | None = None
-        self._make_brain: Callable[[str], Brain] = lambda name: HttpBrain(name, os.environ)
-
-    @functools.cached_property
-    def project(self) -> Path:
-        return Path(self._project or ".").resolve()
-
-    @functools.cached_property
-    def _shell(self) -> Shell:
-        return Shell(self.project)
-
-    @property
-    def messages(self) -> list[Message]:
-        return self._session.messages
-
-    @property
-    def session_id(self) -> str:
-        return self._session.id
-
-    @property
-    def model(self) -> str:
-        return getattr(self.brain, "name", "none")
-
-    @property
-    def window(self) -> int:
-        return min(getattr(self.brain, "window", Model().window), self._window_limit)
-
-    @property
-    def commands(self) -> dict[str, SlashCommand]:
-        return {**COMMANDS, **self._additions.commands}
-
-    def emit(self, event: Event) -> None:
-        if self.on_event:
-            self.on_event(event)
-
-    def notify(self, text: str) -> None:
-        self.emit({"type": "notice", "text": self._secrets.mask(text)})
-
-    def stop(self) -> None:
-        """End the running turn. Any thread may call this."""
-        self._turn.cancel.set()
-
-    def steer(self, text: str) -> None:
-        """Give the running turn more to go by, at its next step. Any thread may call this."""
-        self._steering.append(text)
-
-    def take_steering(self) -> list[str]:
-        """After a turn, take back what `steer` gave too late for it."""
-        return [self._steering.popleft() for _ in range(len(self._steering))]
-
-    def on_close(self, cleanup: Callable[[], object]) -> None:
-        self._cleanups.callback(cleanup)
-
-    def close(self) -> None:
-        """End background jobs and release the log."""
-        self._cleanups.close()
-        self._session.close()
-        if not self.parent and "_shell" in vars(self):
-            self._shell.close()
-
-    def spawn(self, *, read_only: bool = False, on_event: Emit | None = None) -> Agent:
-        """A sub-agent for the running turn: a fresh history, and never more permission than this one."""
-        child = Agent(
-            self.brain,
-            project=self.project,
-            mode="plan" if read_only else self.mode,
-            approve=self.approve,
-            on_event=on_event,
-            max_steps=self.max_steps,
-            max_cost=self.max_cost,
-        )
-        child.parent = self
-        child._turn, child.usage = self._turn, self.usage
-        child._own_tools, child._chosen_tools = self._own_tools, self._chosen_tools
-        child._additions = self._additions
-        child._shell, child._checkpoints = self._shell, self._checkpoints
-        child._secrets, child._always_allowed = self._secrets, self._always_allowed
-        child._session = Session(self._session.store, self.notify, prefix="task-")
-        return child
-
-    # ---- A turn ----
-
-    def handle_input(self, text: str, *, context: str = "", images: Sequence[Json] = ()) -> str:
-        """Take a line as the user typed it, and return the answer. `context` is added to it as plain data."""
-        line = text.strip()
-        if line in QUIT_COMMANDS:
-            raise AgentStop
-        if not (line or context or images):
-            return ""
-        self._turn = Turn()
-        try:
-            if command := re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", line, re.S):
-                return self._run_slash_command(command[1], f"{command[2] or ''}\n\n{context}".strip())
-            if not self.brain:
-                return f"You said: {line}\nNo brain is connected."
-            if line.startswith("!"):
-                return self._run_shell_command(line[1:])
-            attached = self._attachments(line)
-            message = "\n\n".join(filter(None, [line, context, attached.text]))
-            return self._run_turn(message or "See the image.", [*images, *attached.images], line or context)
-        except Cancelled:
-            self.notify("Stopped.")
-            return ""
-        except (UserError, ProviderError, OSError) as error:
-            problem = self._secrets.mask(str(error))
-            self.emit({"type": "error", "text": problem})
-            return problem
-
-    def run(self, prompt: str) -> str:
-        """One turn on a text that is taken as it stands, with no /, ! or @."""
-        if not self.parent:
-            self._turn = Turn()
-        return self._run_turn(prompt, [], prompt)
-
-    def _run_turn(self, text: str, images: list[Json], title: str) -> str:
-        answer, reason, problem = "", "done", ""
-        try:
-            self._begin_turn(text, images, title)
-            answer = self._loop()
-        except (Cancelled, KeyboardInterrupt):
-            self.stop()
-            reason, problem = "interrupted", "Stopped."
-        except TurnEnded as ending:
-            reason, problem = ending.args
-        except (ProviderError, UserError) as error:
-            reason, problem = "error", self._secrets.mask(str(error))
-        finally:
-            self._session.mend()
-            files = [] if self.parent else self._finish_changes()
-        turn = self._turn
-        fill = self._session.tokens() / self.window if self.messages else 0
-        totals = {"steps": turn.steps, "usage": turn.usage.tokens, "cost": turn.usage.cost, "files": files}
-        outcome = {"reason": reason, "answer": answer, "problem": problem, "session": self.session_id}
-        self.emit({"type": "done", **outcome, **totals, "window_used": round(fill, 3)})
-        return answer or problem
-
-    def _loop(self) -> str:
-        """Ask the model, run its calls, and again, until it answers with none."""
-        guard, nudges = LoopGuard(), 0
-        while True:
-            self._check_limits()
-            self._add_news()
-            reply = self._think()
-            if calls := reply.get("calls"):
-                results = self._run_calls(calls)
-                self._check_repeats(guard.repeats(calls, results))
-            elif self._steering or self._starts_over():
-                continue
-            elif objection := self._objection_to(reply):
-                nudges += 1
-                if nudges > MAX_NUDGES:
-                    raise TurnEnded("error", f"The model did not get past this: {one_line(objection, 200)}")
-                self.notify(f"Sent back to the model: {one_line(objection)}")
-                self._session.add(note(objection))
-            else:
-                return str(reply["content"])
-
-    def _begin_turn(self, text: str, images: list[Json], title: str) -> None:
-        if not self.brain:
-            raise UserError("No brain is connected.")
-        self._learn_secrets()
-        text, title = self._secrets.mask(text), self._secrets.mask(clip(title, 2000))
-        self.emit({"type": "turn", "text": title})
-        window = self._turn.cancel.run(lambda: self.window)  # The first time, this may ask the server.
-        limit = min(window * 4, MESSAGE_LIMIT)
-        if len(text) > limit:
-            problem = f"This message has {len(text):,} characters, more than fits ({limit:,})."
-            raise UserError(f"{problem} Save it to a file and name the file.")
-        self._session.mend()
-        self._prepare_context()
-        if not self.parent:
-            self._turn.id = new_id()
-        self._session.record("turn", prompt=title, checkpoint=self._turn.id)
-        self._turns_coach = Coach(self.project, title, self._look, window // 3)
-        if self._coach:  # A small model heeds most what it read last, so that must be the request.
-            self._announce_mode()
-            if briefing := self._coach.briefing():
-                self._session.add(note(briefing, briefing=True))
-        self._session.add({"role": "user", "content": text, **({"images": images} if images else {})})
-
-    def _learn_secrets(self) -> None:
-        self._secrets.learn(os.environ)
-        self._secrets.learn_files(self.project.glob("*.env*"))
-
-    def _prepare_context(self) -> None:
-        """Settle the tools and the system prompt. Both stay as they are unless the tools have changed."""
-        added, chosen = self._additions, self._chosen_tools
-        tools = dict(self._own_tools)
-        for name, tool in added.tools.items():
-            is_wanted = (self.window > SMALL_WINDOW or name in TOOLS) if chosen is None else name in chosen
-            if is_wanted and self._hook(added.conditions.get(name, lambda agent: True), self):
-                tools[name] = tool
-        self.tools = tools
-        descriptions = [describe_tool(name, tool) for name, tool in self.tools.items()]
-        if descriptions != self._session.tools or not self._session.system:
-            self._session.tools, self._session.system = descriptions, self._system_prompt()
-            self._session.rewrite(self.messages)
-
-    def _system_prompt(self) -> str:
-        unlisted = [*self._shell.hidden, self.project / ".nanocode"]  # Small models look for the code in it.
-        listing = one_line(" ".join(list_folder(self.project, self.project, unlisted)), 400)
-        facts = f"{sys.platform}, {time.strftime('%Y-%m-%d')}. Project folder: {listing or 'empty'}"
-        parts = [SYSTEM_PROMPT, f"Environment: {facts}"]
-        parts += [self._hook(prompt, self) for prompt in self._additions.prompts]
-        parts += self._instructions()
-        return self._secrets.mask("\n\n".join(filter(None, parts)))
-
-    def _instructions(self) -> Iterator[str]:
-        """Each folder's AGENTS.md, or else its CLAUDE.md, from the repository's root down; then memory."""
-        folders = folders_from_root(self.project)
-        choices = [(folder / "AGENTS.md", folder / "CLAUDE.md") for folder in folders]
-        for paths in [*choices, (self.project / ".nanocode/memory.md",)]:
-            if not (path := next((path for path in paths if os.path.isfile(path)), None)):
-                continue
-            target = path.resolve()  # A link could lead to a private file.
-            if target.is_relative_to(folders[0]) and not within(target, self._shell.hidden):
-                text = read_text(path).strip()
-                limit = min(INSTRUCTIONS_LIMIT, self.window)
-                if len(text) > limit:
-                    self.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
-                yield f"# {os.path.relpath(path, self.project)}\n{clip(text, limit)}"
-
-    def _hook(self, hook: Callable[..., Any], *arguments: object) -> Any:
-        """Call an extension. If it fails, say so and go on without it."""
-        try:
-            return hook(*arguments)
-        except (Cancelled, AgentStop, UserError):
-            raise
-        except (Exception, SystemExit) as error:
-            self.notify(f"{getattr(hook, '__module__', 'An extension')} failed and was skipped: {error!r}")
-            return None
-
-    def _check_limits(self) -> None:
-        self._turn.cancel.check()
-        if self.max_steps is not None and self._turn.steps >= self.max_steps:
-            raise TurnEnded("max_steps", f"Stopped at the limit of {self.max_steps} steps.")
-        if self.max_cost is not None and self._turn.spent >= self.max_cost:
-            raise TurnEnded("max_cost", f"Stopped at the cost limit of ${self.max_cost:g}.")
-
-    def _check_repeats(self, repeats: int) -> None:
-        if repeats >= MAX_REPEATS:
-            raise TurnEnded("loop", "Stopped: the model kept making the same call with the same result.")
-        if repeats and self._starts_over():
-            return
-        if repeats >= 2:
-            self._session.add(note("That call keeps giving the same result. Do something else, or stop."))
-
-    def _add_news(self) -> None:
-        """Tell the model what the user has typed, or switched, since its last step."""
-        while self._steering:
-            text = self._secrets.mask(self._steering.popleft())
-            self._session.add({"role": "user", "content": text, "steering": True})
-            self.emit({"type": "steering", "text": text})
-        self._announce_mode()
-
-    def _announce_mode(self) -> None:
-        told = next((message["mode"] for message in reversed(self.messages) if "mode" in message), "act")
-        if told != self.mode:
-            self._session.add(note(MODES[self.mode], mode=self.mode))
-
-    def _objection_to(self, reply: Message) -> str:
-        """Why a reply without calls cannot be the end of the turn, if it cannot."""
-        if reply.get("cut"):
-            return "Your reply hit the output limit. Go on, in smaller parts."
-        if not reply["content"].strip():
-            return "Your reply was empty. Go on with the task, or give your answer."
-        if self._coach and (doubt := self._coach.doubt(self.messages)):
-            return doubt
-        hooks = () if self.parent else self._additions.turn_end
-        for hook in hooks:
-            if objection := self._hook(hook, self._context(new_id()), reply["content"]):
-                return self._secrets.mask(clip(str(objection), self._result_limit()))
-        return ""
-
-    @property
-    def _coach(self) -> Coach | None:
-        """Only a model without tool calling is coached, and its server may tell that in mid-turn."""
-        return self._turns_coach if getattr(self.brain, "constrained", False) else None
-
-    def _look(self, tool: str, arguments: Json) -> str:
-        """A read or a grep on the model's behalf, through the gate. Blank if it fails."""
-        if tool not in self.tools:
-            return ""
-        result = self._answer_call(new_call(None, tool, arguments), self._context(""))
-        return "" if result["error"] else str(result["content"])
-
-    def _starts_over(self) -> bool:
-        can_change = self.mode != "plan" and {"write", "edit"} <= set(self.tools)
-        if not (self._coach and can_change and (history := self._coach.fresh_start(self.messages))):
-            return False
-        self.notify("The task is not done yet, so the model tries again.")
-        self._session.rewrite(history)
-        return True
-
-    # ---- Asking the model ----
-
-    def _think(self) -> Message:
-        """One reply, added to the history. History that a provider turns down is cut down and tried again."""
-        session = self._session
-        # History that stayed large after compaction must grow a little before it is worth another.
-        if session.tokens() > max(self.window * COMPACT_AT, self._compacted_to + self.window * 0.05):
-            self._compact()
-        for attempts_left in (2, 1, 0):
-            try:
-                reply = self._request(session.system, session.messages, session.tools, is_step=True)
-                break
-            except ProviderError as error:
-                if not (attempts_left and self._recover_from(error)):
-                    raise
-        reply = self._tidy(reply)
-        if reply["content"].strip() or reply.get("calls"):  # A blank one would spoil every later request.
-            session.add(reply)
-        self.emit({"type": "reply", "text": reply["content"], "final": not reply.get("calls")})
-        return reply
-
-    def _request(self, system: str, messages: list[Message], tools: list[Json], is_step: bool) -> Message:
-        """One request. A step is shown as it arrives and counts towards the limit; a summary does neither."""
-        relayed: set[str] = set()
-
-        def relay(event: Event) -> None:
-            relayed.add(event["type"])
-            if event["type"] in ("retry", "notice"):
-                self.emit({**event, "text": self._secrets.mask(event["text"])})
-            elif is_step:
-                self.emit(event)
-
-        assert self.brain
-        self.emit({"type": "request"})
-        reply = {"content": "", **self.brain.think(system, messages, tools, relay, self._turn.cancel)}
-        if "text" not in relayed and reply["content"]:
-            relay({"type": "text", "text": reply["content"]})
-        self._charge(reply.get("usage", {}), steps=1 if is_step else 0)
-        return reply
-
-    def _charge(self, usage: Json, steps: int) -> None:
-        turn = self._turn
-        with turn.lock:
-            if self.max_cost is not None and usage.get("cost") is None and turn.usage.cost is not None:
-                self.notify(f"The price of {self.model} is unknown, so the cost limit cannot be enforced.")
-            turn.steps += steps
-            turn.spent += usage.get("cost") or 0
-            turn.usage.add(usage)
-            self.usage.add(usage)
-
-    def _tidy(self, reply: Message) -> Message:
-        """A reply as it is stored: with calls recovered from text, and ids that suit any provider."""
-        # A round trip through UTF-16 joins a surrogate pair that came in two pieces.
-        content = reply["content"].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        calls = [{"id": "", "arguments": {}, **call} for call in reply.get("calls") or ()]
-        if not calls and not reply.get("cut") and (calls := calls_written_as_text(content, self.tools)):
-            content, reply = "", {**reply, "opaque": None}
-        used = {message["call_id"] for message in self.messages if "call_id" in message} if calls else set()
-        for call in calls:
-            if call["id"] in used or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", call["id"]):
-                call["id"] = f"call_{new_id()}"
-            used.add(call["id"])
-            call["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64] or "unnamed"
-        if calls and reply.get("cut"):
-            calls[-1].update(arguments={}, cut=True)
-        kept = {name: value for name, value in {**reply, "calls": calls}.items() if value}
-        return {**kept, "role": "assistant", "content": self._secrets.mask(content)}
-
-    def _recover_from(self, error: ProviderError) -> bool:
-        if error.kind == "overflow" and len(self.messages) > 1:
-            self._window_limit = max(min(self.window, self._session.tokens()), 2048)
-            self._compact(force=True)
-            return True
-        if error.kind != "rejected":
-            return False
-        is_signed = any("opaque" in message for message in self.messages)
-        if is_signed and re.search("thinking|signature|reasoning|encrypted|bound to", str(error)):
-            self.notify("The provider turned down the earlier thinking, so it is dropped.")
-            self._session.rewrite(self.messages)
-            return True
-        if images_of(self.messages):
-            self.notify(f"The request was turned down, so its images are dropped. {error}")
-            self._session.rewrite(slimmed(message, sys.maxsize) for message in self.messages)
-            return True
-        return False
-
-    def _compact(self, focus: str = "", force: bool = False) -> None:
-        """Make room: drop old tool output in one batch, and summarise only if that is not enough."""
-        session, window = self._session, self.window
-        before = session.tokens()
-        start = recent_start(self.messages, min(window // 2, session.size // 4 if force else session.size))
-        old, recent = self.messages[:start], self.messages[start:]
-        # Sizes are in bytes and the window in tokens, so a size of `window` fills about a third of it.
-        if sum(map(size_of, recent)) > window:
-            recent = [slimmed(message, window // len(recent)) for message in recent]
-        kept = [slimmed(message, 200) for message in old]
-        if old and (force or before * sum(map(size_of, kept + recent)) / session.size > window * 0.5):
-            if sum(map(size_of, recent)) > window * 1.5 and recent[0]["role"] == "assistant":
-                old, recent = old + recent, []  # The last call's arguments are themselves too long to keep.
-            kept = [carried_over(old, recent, self._summarise(old, focus), window // 2)]
-        session.system = self._system_prompt()
-        session.rewrite(kept + recent)
-        self._compacted_to = session.tokens()
-        self.notify(f"Compacted the history from about {before:,} to {self._compacted_to:,} tokens.")
-        self._add_news()
-
-    def _summarise(self, messages: list[Message], focus: str) -> str:
-        self.emit({"type": "request", "text": "Compacting"})
-        text = transcript(messages, 600)
-        room = self.window * BYTES_PER_TOKEN // 2
-        for _ in range(3):
-            task = f"{clip(text, room)}\n\nWrite the notes now. {focus}".strip()
-            try:
-                reply = self._request(SUMMARY_PROMPT, [{"role": "user", "content": task}], [], is_step=False)
-                return self._secrets.mask(clip(reply["content"].strip(), self.window // 3))
-            except ProviderError as error:
-                self.notify(f"The summary failed: {error}")
-                if error.kind != "overflow":
-                    break
-                room = min(room, len(text)) // 3
-        return ""
-
-    # ---- The gate ----
-
-    def _run_calls(self, calls: list[Json]) -> list[Message]:
-        """Neighbouring reads run side by side, and everything else in order."""
-        results = []
-        for only_reads, group in itertools.groupby(calls, key=lambda call: self._effect(call) == "read"):
-            waiting = list(group)
-            while batch := waiting[: PARALLEL_READS if only_reads else 1]:
-                del waiting[: len(batch)]
-                for result in self._answer_together(batch):
-                    results.append(result)
-                    self._session.add(result)
-        self._turn.cancel.check()
-        return results
-
-    def _answer_together(self, calls: list[Json]) -> Iterator[Message]:
-        jobs = [functools.partial(self._answer_call, call, self._context(call["id"])) for call in calls]
-        if len(jobs) == 1:  # One call needs no thread.
-            yield jobs[0]()
-        else:
-            tasks = [Task(job) for job in jobs]
-            yield from (task.result() for task in tasks)
-
-    def _result_limit(self) -> int:
-        return max(min(RESULT_LIMIT, self.window * BYTES_PER_TOKEN // 4), 1500)
-
-    def _context(self, call_id: str) -> Context:
-        def emit(event: Event) -> None:
-            self.emit({**event, "id": call_id, "text": self._secrets.mask(event["text"])})
-
-        if self.parent:  # The user may have switched to a stricter mode since this sub-agent began.
-            self.mode = min(self.mode, self.parent.mode, key=list(MODES).index)
-        cancel, limit = self._turn.cancel, self._result_limit()
-        read_only = self.mode == "plan"
-        return Context(self, call_id, cancel, limit, self._shell, self._secrets, self._seen, read_only, emit)
-
-    def _nested_call(self, outer: Context, name: str, arguments: Json) -> str:
-        call: Json = {"id": f"{outer.call_id}-{new_id()}", "name": name, "arguments": arguments}
-        ctx = self._context(call["id"])
-        ctx.limit = TEXT_LIMIT  # The result goes to code and not to the model, so it may be large.
-        result = self._answer_call(call, ctx, parent=outer.call_id)
-        outer.cancel.check()
-        if result["error"]:
-            raise ToolError(result["content"])
-        return "" if result["content"] in ("[no output]", "[empty file]") else str(result["content"])
-
-    def _answer_call(self, call: Json, ctx: Context, parent: str | None = None) -> Message:
-        """Every call gets a result, whatever goes wrong. `parent` is the call whose code made this one."""
-        about = {"id": call["id"], "name": call["name"], **({"parent": parent} if parent else {})}
-        self.emit({"type": "tool_call", **about, "arguments": call["arguments"]})
-        failed = True
-        try:
-            result = self._gate(call, ctx, is_nested=parent is not None)
-            failed = False
-        except Cancelled:
-            result = Result("Stopped by the user before this call finished.")
-        except ToolError as error:
-            result = Result(str(error))
-        except (Exception, SystemExit) as error:
-            result = Result(f"{type(error).__name__}: {error}. Check the arguments, or try another way.")
-        text = clip(self._secrets.mask(result.text), ctx.limit)
-        message = tool_message(call, Result(text, result.images), failed)
-        if not failed and call["name"] in ("write", "edit"):  # For compaction to carry over.
-            paths = [value for key, value in call["arguments"].items() if ALIASES.get(key, key) == "path"]
-            message["files"] = list(map(str, paths))
-        shown = clip(message["content"], RESULT_LIMIT)
-        self.emit({"type": "tool_result", **about, "content": shown, "error": failed})
-        return message
-
-    def _gate(self, call: Json, ctx: Context, is_nested: bool) -> Result:
-        """The one way to a tool: check the call, get permission, checkpoint, run."""
-        ctx.cancel.check()
-        name = call["name"]
-        if call.get("cut"):
-            raise ToolError("Not run: the output limit cut this call off. Work in smaller parts.")
-        # A core tool that is left out of the model's list is still there for code that the model runs.
-        if not (tool := self.tools.get(name) or (TOOLS.get(name) if is_nested else None)):
-            raise ToolError(f"There is no tool '{name}'. Use one of: {', '.join(self.tools)}.")
-        arguments = fit_arguments(describe_tool(name, tool), call)
-        effect = self._effect({"name": name, "arguments": arguments})
-        if effect != "read" and (mask := self._secrets.mask_in(to_json(arguments).decode())):
-            raise ToolError(f"{mask} stands for a hidden value. Leave it out, and edit around it.")
-        for hook in self._additions.before_tool:
-            if objection := hook(ctx, name, arguments):
-                raise ToolError(objection)
-        change = PLANNERS[tool](ctx, **arguments) if tool in PLANNERS else None
-        if change and self._coach:
-            self._coach.refuse_damage(change, is_whole_file=tool is write)
-            self._coach.notice_rename(change)
-        self._permit(ctx, name, effect, arguments, change)
-        with ExitStack() as stack:
-            if effect in ("change", "run", "outside"):
-                stack.enter_context(self._changing(change.path if change else None))
-            work = functools.partial(tool, ctx, **arguments)
-            value = ctx.cancel.run(work) if effect in ("read", "network") else work()
-            result = value if isinstance(value, Result) else Result("" if value is None else str(value))
-            for after in self._additions.after_tool:
-                if remark := self._hook(after, ctx, name, arguments, result.text):
-                    result = result._replace(text=f"{result.text}\n{remark}")
-        return result
-
-    def _effect(self, call: Json) -> Effect:
-        tool = self.tools.get(call["name"]) or TOOLS.get(call["name"], read)
-        effect = self._additions.effects.get(tool) or EFFECTS.get(tool, "change")
-        if isinstance(effect, str):
-            return effect
-        return self._hook(effect, call["arguments"]) or "outside"
-
-    def _permit(
-        self, ctx: Context, name: str, effect: Effect, arguments: Json, change: Change | None
-    ) -> None:
-        """Allow, ask or refuse, by the mode and by what the call would do."""
-        if effect in ("read", "gated"):
-            return
-        is_plan = change is not None and change.path == self.project / "PLAN.md" and not self.parent
-        is_confined = effect == "run" and self._shell.sandbox and arguments.get("access") != "full"
-        if self.mode == "plan" and not (is_plan or is_confined or effect == "network"):
-            advice = "Explore with read and grep, and put your plan in PLAN.md."
-            raise ToolError(f"Plan mode is read-only. {advice}")
-        code = arguments.get("command") or arguments.get("code")
-        detail = str(code or json.dumps(arguments, ensure_ascii=False))
-        if change:
-            if self.mode == "ask":
-                path = change.path.relative_to(self.project).as_posix()
-                diff = unified_diff(path, change.old, change.new)
-                self._confirm(ctx, f"Change {path}?", diff, "edits", "diff")
-        elif effect == "run":
-            self._permit_run(ctx, name, arguments, detail)
-        elif effect == "network" and not self._shell.network:
-            self._confirm(ctx, f"Let {name} use the network?", detail, "network access")
-        elif effect == "outside":
-            scope = f"{name} {arguments.get('server', '')}".strip()
-            self._confirm(ctx, f"Run {name}? It acts outside the sandbox.", detail, scope)
-        elif self.mode == "ask":
-            self._confirm(ctx, f"Run {name}?", detail, name)
-
-    def _permit_run(self, ctx: Context, name: str, arguments: Json, detail: str) -> None:
-        """Put all the reasons to ask about a command into one question."""
-        verdict = check_command(arguments.get("command", ""), self.project, self._shell.environment)
-        if verdict.action == "refuse":
-            advice = "Find a way that stays in the project, or ask the user."
-            raise ToolError(f"Refused: {verdict.reason}. {advice}")
-        access = arguments.get("access") if self._shell.sandbox else None
-        # Each reason is filed under its scope: what an answer of "always" would allow from then on.
-        reasons = {f"commands where {verdict.reason}": verdict.reason} if verdict.reason else {}
-        if access == "full":
-            reasons["commands outside the sandbox"] = "it runs outside the sandbox"
-        elif access == "network" and not self._shell.network:
-            reasons["network access"] = "it uses the network"
-        if self.mode == "ask" or not self._shell.sandbox:
-            reasons[f"ordinary {name} calls"] = ""
-        if reasons := {scope: why for scope, why in reasons.items() if scope not in self._always_allowed}:
-            stakes = "; ".join(filter(None, reasons.values()))
-            title = f"Run this? {stakes[0].upper()}{stakes[1:]}." if stakes else "Run this?"
-            if self._confirm(ctx, title, detail, " and ".join(reasons), "command"):
-                self._always_allowed.update(reasons)
-
-    def _confirm(self, ctx: Context, title: str, detail: str, scope: str, kind: str = "text") -> bool:
-        """Raise ToolError unless the user says yes. Returns whether it was an "always"."""
-        with self._turn.question_lock:
-            ctx.cancel.check()
-            if scope in self._always_allowed:
-                return True
-            if not self.approve:
-                why = "Not run: this needs the user's approval, and there is no terminal to ask on"
-                advice = "Find another way, or say what you need; --yes approves all."
-                raise ToolError(f"{why} ({title}) {advice}")
-            question = {"id": ctx.call_id, "title": title, "detail": self._secrets.mask(detail), "kind": kind}
-            answer = self.approve({**question, "scope": scope})
-            if not isinstance(answer, Answer):
-                answer = Answer(answer is True)
-            ctx.cancel.check()
-            if not answer.allow:
-                advice = answer.reason or "Do not retry; find another way, or ask."
-                raise ToolError(f"{USERS_NO} {advice}")
-            if answer.always:
-                self._always_allowed.add(scope)
-            return answer.always
-
-    @contextmanager
-    def _changing(self, path: Path | None) -> Iterator[None]:
-        turn, checkpoints = self._turn, self._checkpoints
-        with turn.lock:
-            if turn.sensitive_before is None:
-                turn.sensitive_before = sensitive_files(self.project)
-            try:
-                if checkpoints and not turn.checkpoints_failed:
-                    checkpoints.before_change(turn.id, path, self._shell.has_background_jobs())
-            except OSError as error:
-                turn.checkpoints_failed = True
-                self.notify(f"Undo may not cover this turn: {error}")
-        try:
-            yield
-        finally:
-            if checkpoints and not turn.checkpoints_failed:
-                checkpoints.after_change()
-
-    def _finish_changes(self) -> list[str]:
-        """Close the turn's checkpoint, and return the files that it changed."""
-        if (before := self._turn.sensitive_before) is None:
-            return []
-        if names := sorted({name for name, _ in before.items() ^ sensitive_files(self.project).items()}):
-            risk = "which can run code outside the sandbox"
-            self.notify(f"This turn changed {', '.join(names)}, {risk}. Look it over.")
-        if not self._checkpoints:
-            return []
-        try:
-            changes = self._checkpoints.finish(self._shell.has_background_jobs())
-        except OSError as error:
-            self.notify(f"Undo may not cover this turn: {error}")
-            return []
-        if self._checkpoints.too_big:
-            self.notify("This folder is too big to checkpoint: undo covers write and edit, but not commands.")
-        return [name for name, (old, new) in changes.items() if not is_folder_state(new or old)]
-
-    # ---- What the user types ----
-
-    def _run_slash_command(self, name: str, argument: str) -> str:
-        if name not in self.commands:
-            guess = difflib.get_close_matches(name, [*self.commands, "q"], 1, 0.5)
-            advice = f"Did you mean /{guess[0]}?" if guess else "Try /help."
-            raise UserError(f"There is no /{name}. {advice}")
-        command = self.commands[name]
-        is_core = command is COMMANDS.get(name)
-        text = command(self, argument) if is_core else self._hook(command, self, argument)
-        if text:
-            self.emit({"type": "info", "text": text, "kind": "diff" if name == "diff" else "text"})
-        return text or ""
-
-    def _run_shell_command(self, command: str) -> str:
-        """`!command` is the user's own, so it runs outside the sandbox. The model sees its output."""
-        self._learn_secrets()
-        self._prepare_context()
-        ctx = self._context(new_id())
-        self.emit({"type": "request", "text": "Running"})
-        output, status = self._shell.run(command, 3600, "full", False, ctx.limit, ctx.cancel, ctx.emit)
-        output = self._secrets.mask(output + (f"\n[exit status {status}]" if status else "")).lstrip("\n")
-        self._session.mend()
-        self._session.add(note(f"The user ran `{self._secrets.mask(command)}`:\n{output}"))
-        self.emit({"type": "info", "text": output or "[no output]", "kind": "text"})
-        return output
-
-    def _attachments(self, line: str) -> Result:
-        """The files named as @path. A word that names no file is just a word."""
-        texts: list[str] = []
-        images: list[Json] = []
-        for quoted, bare in dict.fromkeys(re.findall(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))', line)):
-            name = quoted or bare.rstrip(".,;:?!)")
-            paths = [self.project / os.path.expanduser(spelling) for spelling in (quoted or bare, name)]
-            path = next((one for one in paths if one != self.project and os.path.exists(one)), None)
-            if not path:
-                continue
-            ctx = self._context(new_id())
-            # The user may attach from outside the project, though not by way of a link in it.
-            if name.startswith(("/", "~", "../")) and not within(path.resolve(), self._shell.hidden):
-                ctx.shell = replace(ctx.shell, readable=[path.resolve()])
-            try:
-                content = read(ctx, str(path))
-            except ToolError as error:
-                raise UserError(f"Nothing was sent, as @{name} cannot be attached: {error}") from None
-            if isinstance(content, str):
-                texts.append(f"{name}:\n{fenced(content.rstrip())}")
-            else:
-                images += content.images
-            self.notify(f"Attached {name}.")
-        return Result("\n\n".join(texts), images)
-
-    # ---- Sessions ----
-
-    def sessions(self) -> list[Json]:
-        """This project's stored sessions, the latest first: id, time, title and path."""
-        return self._session.store.listing() if self._session.store else []
-
-    def turns(self) -> list[Json]:
-        """This session's tree, depth first: number, prompt, depth, branches_off and current."""
-        return self._session.tree().outline()
-
-    def resume(self, session_id: str) -> None:
-        """Continue a stored session, given its id or a part that only its id has."""
-        matches = [one["id"] for one in self.sessions() if session_id in one["id"]]
-        if len(matches) != 1:
-            raise UserError(f"{len(matches) or 'No'} sessions match '{session_id}'. /sessions lists them.")
-        if matches[0] == self.session_id:
-            return
-        session = Session(self._session.store, self.notify)
-        tree = session.open(matches[0])
-        if self._checkpoints and tree.turns and tree.head and session.id == matches[0]:
-            with suppress(OSError):
-                last_turn = str(tree.turns[-1].get("checkpoint"))
-                self._checkpoints.recover(last_turn, last_seen=tree.entries[tree.head]["time"])
-        self._switch_to(session)
-
-    def _switch_to(self, session: Session) -> None:
-        if session is not self._session:
-            self._session.close()
-        self._session = session
-        self._compacted_to = 0
-        self._seen.clear()
-        session.mend()
-        self.emit({"type": "session", "id": session.id})
-
-    def _travel(self, tree: Tree, target: str | None, with_files: bool, **mark: object) -> str:
-        """Move to another entry of the tree. The files go back to the fork, and forward from there."""
-        here, there = tree.checkpoints_to(tree.head), tree.checkpoints_to(target)
-        shared = len(os.path.commonprefix([here, there]))
-        route = [(turn, False) for turn in here[shared:][::-1]] + [(turn, True) for turn in there[shared:]]
-        outcomes: dict[str, str] = {}
-        if with_files and self._checkpoints:
-            for turn, forward in route:
-                outcomes |= {name: outcome for outcome, name in self._checkpoints.apply(turn, forward)}
-        self._session.load(tree, target)
-        self._session.record("move", **mark)
-        self._switch_to(self._session)
-        groups = itertools.groupby(sorted(outcomes, key=outcomes.__getitem__), key=outcomes.__getitem__)
-        return "".join(f"\n{outcome}: {clip(', '.join(names), 2000)}" for outcome, names in groups)
-
-
-# ---- Slash commands. The docstring is the help text. ----
-
+# A slash command is a function of the agent and the rest of the line. Its docstring is the help text.
+SlashCommand = Callable[[Agent, str], "str | None"]
 LISTED_SESSIONS = 30
+NO_UNDO = "This nanocode has no undo, as it runs without the nanocode_ext folder"
+
+
+def run_slash_command(agent: Agent, name: str, argument: str) -> str:
+    if not (command := agent.commands.get(name)):
+        guess = difflib.get_close_matches(name, [*agent.commands, "q"], 1, 0.5)
+        advice = f"Did you mean /{guess[0]}?" if guess else "Try /help."
+        raise UserError(f"There is no /{name}. {advice}")
+    is_core = command is COMMANDS.get(name)
+    text = command(agent, argument) if is_core else call_hook(agent, command, agent, argument)
+    if text:
+        agent.emit({"type": "info", "text": text, "kind": "diff" if name == "diff" else "text"})
+    return text or ""
+
+
+def run_users_command(agent: Agent, command: str) -> str:
+    """`!command` is the user's own, so it runs outside the sandbox. The model sees its output."""
+    agent.workspace.learn_secrets()
+    settle_prompt(agent)
+    ctx = Context(agent, new_id())
+    agent.emit({"type": "request", "text": "Running"})
+    output, status = ctx.shell.run(command, 3600, "full", False, ctx.limit, ctx.cancel, ctx.emit)
+    output = agent.mask(output + (f"\n[exit status {status}]" if status else "")).lstrip("\n")
+    agent.session.mend()
+    agent.add_note(f"The user ran `{command}`:\n{output}")
+    agent.emit({"type": "info", "text": output or "[no output]", "kind": "text"})
+    return output
 
 
 def command_help(agent: Agent, argument: str) -> str:
@@ -5025,18 +4687,15 @@ def command_help(agent: Agent, argument: str) -> str:
 
 def command_mode(agent: Agent, argument: str) -> str:
     """[plan|ask|act]: read-only, approve each change, or go ahead"""
-    if argument and argument not in MODES:
-        raise UserError(f"There is no mode '{argument}'. Choose from {', '.join(MODES)}.")
-    agent.mode = argument or agent.mode
+    agent.mode = checked_mode(argument or agent.mode)
     return f"Mode: {agent.mode}"
 
 
 def command_model(agent: Agent, argument: str) -> str:
     """[PROVIDER/NAME]: show or switch the model"""
     if argument:
-        agent.brain = agent._make_brain(argument)
-        agent._window_limit = sys.maxsize
-        agent._compacted_to = 0
+        agent.brain = agent.workspace.new_brain(argument)
+        agent.compactor.window_limit, agent.compactor.compacted_to = sys.maxsize, 0
     return f"Model: {agent.model}"
 
 
@@ -5065,7 +4724,7 @@ def command_remember(agent: Agent, argument: str) -> str:
         old += b"\n"
     replace_file(path.resolve(), old + f"- {argument}\n".encode())
     if agent.messages:  # The system prompt stays as it is until the next session.
-        agent._session.add(note(f"The user added this to your memory: {agent._secrets.mask(argument)}"))
+        agent.add_note(f"The user added this to your memory: {argument}")
     return "Remembered."
 
 
@@ -5073,36 +4732,59 @@ def command_compact(agent: Agent, argument: str) -> None:
     """[FOCUS]: summarise the history to make room"""
     if not (agent.brain and len(agent.messages) > 1):
         raise UserError("There is nothing to compact yet.")
-    agent._compact(f"Focus on: {argument}" if argument else "", force=True)
+    focus = f"Focus on: {argument}" if argument else ""
+    agent.compactor.compact(agent.session, agent.window, focus, force=True)
+
+
+# ---- Going back ----
+
+
+def recorder_of(agent: Agent) -> Recorder:
+    if not agent.workspace.recorder:
+        raise UserError(f"{NO_UNDO}. /rewind N takes back the conversation alone.")
+    return agent.workspace.recorder
+
+
+def travel(agent: Agent, tree: Tree, target: str | None, with_files: bool, **mark: object) -> str:
+    """Move to another entry of the tree. The files go back to the fork, and forward from there."""
+    report = ""
+    if with_files:
+        here, there = tree.checkpoints_to(tree.head), tree.checkpoints_to(target)
+        shared = len(os.path.commonprefix([here, there]))
+        report = recorder_of(agent).move(here[shared:][::-1], there[shared:])
+    agent.session.load(tree, target)
+    agent.session.record("move", **mark)
+    switch_session(agent, agent.session)
+    return f"\n{report}" if report else ""
 
 
 def command_diff(agent: Agent, argument: str) -> str:
     """[last]: show what the agent changed in this session, or in its last turn"""
-    tree = agent._session.tree()
+    tree = agent.session.tree()
     turns = tree.checkpoints_to(tree.head)
     if argument == "last":
         turns = turns[-1:]
-    diff = agent._checkpoints.diff(turns) if agent._checkpoints else ""
-    return agent._secrets.mask(clip(diff, 200_000)).rstrip("\n") or "No changes."
+    diff = recorder_of(agent).diff(turns) if turns else ""
+    return agent.mask(clip(diff, 200_000)).rstrip("\n") or "No changes."
 
 
 def command_undo(agent: Agent, argument: str) -> str:
     """Take back the last turn, files and conversation"""
-    tree = agent._session.tree()
+    tree = agent.session.tree()
     if not (turns := tree.turns_to(tree.head)):
         raise UserError("There is nothing to undo. For an earlier session's turn, /resume it first.")
-    report = agent._travel(tree, turns[-1]["parent"], with_files=True, left=tree.head, files=True)
+    report = travel(agent, tree, turns[-1]["parent"], with_files=True, left=tree.head, files=True)
     report = report or "\nNo file changes are on record for it."
     return f"Undid: {one_line(turns[-1].get('prompt', ''))}{report}"
 
 
 def command_redo(agent: Agent, argument: str) -> str:
     """Reverse the last /undo or /rewind"""
-    tree = agent._session.tree()
+    tree = agent.session.tree()
     moves = itertools.takewhile(lambda entry: entry["type"] != "turn", reversed(tree.branch(tree.head)))
     if not (move := next((move for move in moves if str(move.get("left")) in tree.entries), None)):
         raise UserError("There is nothing to redo.")
-    return "Redone." + agent._travel(tree, move["left"], bool(move.get("files")))
+    return "Redone." + travel(agent, tree, move["left"], bool(move.get("files")))
 
 
 def command_tree(agent: Agent, argument: str) -> str:
@@ -5116,32 +4798,70 @@ def command_tree(agent: Agent, argument: str) -> str:
 
 def command_rewind(agent: Agent, argument: str) -> str:
     """N [files]: continue from just after turn N (0 is the start), on a new branch"""
-    tree = agent._session.tree()
+    tree = agent.session.tree()
     match = re.fullmatch(r"(\d{1,9})(\s+files)?", argument)
     if not (tree.turns and match and int(match[1]) <= len(tree.turns)):
         advice = "Name a turn: /rewind N, or /rewind N files to take the files too."
         raise UserError(f"{command_tree(agent, '')}\n{advice}")
     number, files = int(match[1]), bool(match[2])
     target = tree.end_of(tree.turns[number - 1]) if number else tree.turns[0]["parent"]
-    report = agent._travel(tree, target, files, left=tree.head, files=files)
+    report = travel(agent, tree, target, files, left=tree.head, files=files)
     return f"Now after turn {number}." + (report if files else " The files are as they were.")
+
+
+# ---- Sessions ----
+
+
+def switch_session(agent: Agent, session: Session) -> None:
+    if session is not agent.session:
+        agent.session.close()
+    agent.session = session
+    agent.compactor.compacted_to = 0
+    session.mend()
+    agent.emit({"type": "session", "id": session.id})
+
+
+def resume_session(agent: Agent, part_of_id: str) -> None:
+    matches = [one["id"] for one in agent.sessions() if part_of_id in one["id"]]
+    if len(matches) != 1:
+        raise UserError(f"{len(matches) or 'No'} sessions match '{part_of_id}'. /sessions lists them.")
+    if matches[0] == agent.session_id:
+        return
+    session = Session(agent.workspace.store, agent.notify)
+    tree = session.open(matches[0])
+    is_copy = session.id != matches[0]  # Then the last turn is still running, in another process.
+    if (recorder := agent.workspace.recorder) and tree.turns and tree.head and not is_copy:
+        last_turn = str(tree.turns[-1].get("checkpoint"))
+        call_hook(agent, recorder.recover, last_turn, tree.entries[tree.head]["time"])
+    switch_session(agent, session)
+
+
+def resume_as_asked(agent: Agent, options: argparse.Namespace, choose: Callable[[], str]) -> str:
+    """Carry out -c or --resume, and say what was resumed. `choose` is asked if no session is named."""
+    choice = "1" if options.continue_latest else options.resume
+    if choice is None:
+        return ""
+    if not agent.sessions():
+        raise UserError("There is no session to continue in this folder.")
+    choice = choice or choose()
+    return command_resume(agent, choice) if choice else ""
 
 
 def command_new(agent: Agent, argument: str) -> str:
     """Start a new session"""
-    agent._switch_to(Session(agent._session.store, agent.notify))
+    switch_session(agent, Session(agent.workspace.store, agent.notify))
     return "Started a new session."
 
 
 def command_fork(agent: Agent, argument: str) -> str:
     """Continue in a copy of this session"""
-    tree = agent._session.tree()
+    tree = agent.session.tree()
     if not tree.head:
         raise UserError("There is no stored session to fork yet.")
-    fork = Session(agent._session.store, agent.notify)
+    fork = Session(agent.workspace.store, agent.notify)
     fork.copy_from(tree.branch(tree.head))
     fork.load(tree, tree.head)
-    agent._switch_to(fork)
+    switch_session(agent, fork)
     return f"Now in the copy, {fork.id}."
 
 
@@ -5173,7 +4893,7 @@ def command_resume(agent: Agent, argument: str) -> str:
 
 def command_export(agent: Agent, argument: str) -> str:
     """[FILE]: save this branch as Markdown"""
-    tree = agent._session.tree()
+    tree = agent.session.tree()
     logged = [entry["message"] for entry in tree.branch(tree.head) if entry["type"] == "message"]
     path = agent.project / os.path.expanduser(argument or f"nanocode-{agent.session_id}.md")
     if os.path.lexists(path):
@@ -5204,7 +4924,7 @@ COMMANDS: dict[str, SlashCommand] = {
 
 
 # ======================================================================================================
-# Extensions
+# App
 # ======================================================================================================
 
 
@@ -5249,6 +4969,33 @@ class NoModel(UserError):
     """There is no key and no local server."""
 
 
+class ModelOffer(NamedTuple):
+    """A way to get a model, for a first run that has none."""
+
+    title: str
+    command: str
+    set_up: Callable[[App], None]
+
+
+@dataclass
+class Extensions:
+    """All that extensions have added, each through the method of `App` that is named alike."""
+
+    tools: dict[str, ToolRecord] = field(default_factory=dict)
+    commands: dict[str, SlashCommand] = field(default_factory=dict)
+    prompts: list[Callable[[Agent], str]] = field(default_factory=list)
+    turn_start: list[Callable[[Context, str], None]] = field(default_factory=list)
+    before_request: list[Callable[[Context, Request], None]] = field(default_factory=list)
+    before_tool: list[Callable[[Context, str, Json], str | None]] = field(default_factory=list)
+    after_tool: list[Callable[[Context, str, Json, str], str | None]] = field(default_factory=list)
+    turn_end: list[Callable[[Context, str], str | None]] = field(default_factory=list)
+    on_start: list[Callable[[App], None]] = field(default_factory=list)
+    flag_front_ends: dict[str, Callable[[App], int]] = field(default_factory=dict)
+    front_ends: list[Callable[[App], int]] = field(default_factory=list)  # The last one counts,
+    recorders: list[Callable[[Agent], Recorder]] = field(default_factory=list)  # as it does here.
+    model_offers: list[ModelOffer] = field(default_factory=list)
+
+
 class App:
     """One project's settings and extensions, and the maker of its agents. Each `setup(app)` is given it."""
 
@@ -5269,14 +5016,14 @@ class App:
         self.argv = list(argv)
         self.options = core_flags(add_help=False).parse_known_args(self.argv)[0]
         self.settings = self._read_settings()
-        self._parser = core_flags(add_help=True)
+        self.parser = core_flags(add_help=True)
         self._store = SessionStore(self.project, self.project_state_folder / "sessions")
-        self._additions = Additions()
+        self.extensions = Extensions()
         self._readable: list[Path] = []
         self._cleanups = ExitStack()
         self._status: list[str] = []
         self._load_extensions()
-        self.options = self._parser.parse_args(self.argv)
+        self.options = self.parser.parse_args(self.argv)
 
     # ---- The extension API. docs/extending.md explains it. ----
 
@@ -5293,46 +5040,65 @@ class App:
         if not (is_effect and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
             raise TypeError(f"{name} needs a plain name, and an effect from {typing.get_args(Effect)}")
         describe_tool(name, function)  # A bad signature should fail now, while its file is being loaded.
-        self._additions.tools[name] = function
-        self._additions.effects[function] = effect
-        self._additions.conditions[name] = when
+        plan = record_for(name, function).plan if effect == "change" else None
+        self.extensions.tools[name] = ToolRecord(function, effect, plan, when)
         return function
 
     def command(self, name: str, function: SlashCommand) -> None:
         """Add /name. `function(agent, argument)` returns text to show; its docstring is the help."""
-        self._additions.commands[name] = function
+        self.extensions.commands[name] = function
 
     def has_command(self, name: str) -> bool:
         """Whether /name is taken so far. `command` would replace it."""
-        return name in COMMANDS or name in self._additions.commands or f"/{name}" in QUIT_COMMANDS
+        return name in COMMANDS or name in self.extensions.commands or f"/{name}" in QUIT_COMMANDS
 
     def prompt(self, text: str | Callable[[Agent], str]) -> None:
         """Add to the system prompt. A function is asked when a session begins."""
-        self._additions.prompts.append(text if callable(text) else lambda agent: text)
+        self.extensions.prompts.append(text if callable(text) else lambda agent: text)
+
+    def turn_start(self, hook: Callable[[Context, str], None]) -> None:
+        """`hook(ctx, prompt)` runs just before the user's message joins the history."""
+        self.extensions.turn_start.append(hook)
+
+    def before_request(self, hook: Callable[[Context, Request], None]) -> None:
+        """`hook(ctx, request)` may set the `system`, `messages` and `tools` of this one request."""
+        self.extensions.before_request.append(hook)
 
     def before_tool(self, hook: Callable[[Context, str, Json], str | None]) -> None:
         """`hook(ctx, name, arguments)` blocks the call by returning a reason, or by failing."""
-        self._additions.before_tool.append(hook)
+        self.extensions.before_tool.append(hook)
 
     def after_tool(self, hook: Callable[[Context, str, Json, str], str | None]) -> None:
         """`hook(ctx, name, arguments, result)` may return text to add to the result."""
-        self._additions.after_tool.append(hook)
+        self.extensions.after_tool.append(hook)
 
     def turn_end(self, hook: Callable[[Context, str], str | None]) -> None:
         """`hook(ctx, answer)` may return a message that sends the model back to work."""
-        self._additions.turn_end.append(hook)
+        self.extensions.turn_end.append(hook)
 
     def flag(self, name: str, *, front_end: Callable[[App], int] | None = None, **options: Any) -> None:
         """Add a flag, with argparse's options. With it, `front_end(app)` runs in place of the terminal."""
         destination = options.get("dest") or name.lstrip("-").replace("-", "_")
         if not hasattr(self.options, destination):  # After /reload it is there already.
-            self._parser.add_argument(name, **options)
+            self.parser.add_argument(name, **options)
         if front_end:
-            self._additions.front_ends[destination] = front_end
+            self.extensions.flag_front_ends[destination] = front_end
+
+    def front_end(self, run: Callable[[App], int]) -> None:
+        """`run(app)` takes the place of the plain prompt, when a person is at a terminal."""
+        self.extensions.front_ends.append(run)
+
+    def recorder(self, make: Callable[[Agent], Recorder]) -> None:
+        """`make(agent)` gives what keeps that agent's changes, for /diff and /undo."""
+        self.extensions.recorders.append(make)
+
+    def offer_model(self, title: str, command: str, set_up: Callable[[App], None]) -> None:
+        """Add a choice for a first run. `set_up(app)` must set `options.model`, as `command` would."""
+        self.extensions.model_offers.append(ModelOffer(title, command, set_up))
 
     def on_start(self, hook: Callable[[App], None]) -> None:
         """`hook(app)` runs once the flags are read, before a model is chosen."""
-        self._additions.on_start.append(hook)
+        self.extensions.on_start.append(hook)
 
     def on_close(self, cleanup: Callable[[], object]) -> None:
         self._cleanups.callback(cleanup)
@@ -5368,32 +5134,30 @@ class App:
         """An agent with everything connected: model, sandbox, log, undo and extensions."""
         options = self.options
         chosen = None if options.tools is None else re.findall(r"[^,\s]+", options.tools)
-        known = {**TOOLS, **self._additions.tools}
+        known = {**TOOLS, **self.extensions.tools}
         if unknown := set(chosen or ()) - set(known):
             raise UserError(f"There is no tool '{min(unknown)}'. Choose from {', '.join(known)}.")
+        brain = brain or self._make_brain(self._model_name())
+        workspace = Workspace(self._new_shell(), self._store, self.extensions, self._make_brain, chosen)
+        workspace.secrets.learn(self.settings)
         agent = Agent(
-            brain or self._make_brain(self._model_name()),
-            project=self.project,
+            brain,
             mode=options.mode,
             approve=(lambda question: True) if options.yes else approve,
             on_event=on_event,
             tools={name: tool for name, tool in TOOLS.items() if chosen is None or name in chosen},
             max_steps=options.max_steps,
             max_cost=options.max_cost,
+            workspace=workspace,
         )
-        agent._shell = self._new_shell()
-        agent._session = Session(self._store, agent.notify)
-        agent._checkpoints = Checkpoints(self.project, self.project_state_folder, agent._shell.hidden)
-        agent._additions = self._additions
-        agent._chosen_tools = chosen
-        agent._make_brain = self._make_brain
-        agent._secrets.learn(self.settings)
         self.on_close(agent.close)
+        if self.extensions.recorders:
+            workspace.recorder = self.extensions.recorders[-1](agent)
         return agent
 
     def start(self) -> None:
         """Run the `on_start` hooks. A front end that makes an App of its own calls this."""
-        for hook in self._additions.on_start:
+        for hook in self.extensions.on_start:
             try:
                 hook(self)
             except (UserError, Cancelled):
@@ -5454,8 +5218,7 @@ class App:
                 return HttpBrain(name, self.settings).name
         keys = ", ".join(one.key_variable for one in PROVIDERS.values() if one.default_model)
         ways = [f"Put a key in the environment or in {self.config_folder / '.env'}:\n    {keys}"]
-        if hasattr(self.options, "local"):
-            ways.append("Set up a free local model: nanocode --local")
+        ways += [f"{offer.title}: {offer.command}" for offer in self.extensions.model_offers]
         ways.append("Start Ollama, LM Studio or llama.cpp, or pass --model custom/NAME --base-url URL")
         raise NoModel("No model is set up. Choose one of these:" + "".join(f"\n  - {way}" for way in ways))
 
@@ -5468,7 +5231,7 @@ class App:
         return HttpBrain(name, self.settings, options.base_url, options.context_window, options.constrained)
 
     def _load_extensions(self) -> None:
-        vars(self._additions).update(vars(Additions()))  # Emptied in place, as the agents hold it too.
+        vars(self.extensions).update(vars(Extensions()))  # Emptied in place, as the agents hold it too.
         self._status = []
         self.command("extensions", self._command_extensions)
         self.command("reload", self._command_reload)
@@ -5478,31 +5241,26 @@ class App:
             "project": self.project / ".nanocode/extensions",
         }
         for origin, folder in folders.items():
-            paths = sorted(folder.glob("[!_.]*.py"))
-            if origin == "bundled":
-                paths += [file.parent for file in folder.glob("[!_.]*/__init__.py")]
-                # Once for each name: a stale build folder can leave an old module beside its package.
-                paths = sorted({path.stem: path for path in paths}.values())
-            for path in paths:
-                before = {name: part.copy() for name, part in vars(self._additions).items()}
+            for name, path in extensions_in(folder, with_packages=origin == "bundled").items():
+                before = {name: part.copy() for name, part in vars(self.extensions).items()}
                 try:
-                    status = self._load_extension(path, origin)
+                    status = self._load_extension(name, path, origin)
                 except (Exception, SystemExit) as error:
-                    vars(self._additions).update(before)
+                    vars(self.extensions).update(before)
                     status = f"failed: {type(error).__name__}: {error}"
                     self.notify(f"The extension {path} {status}")
-                self._status.append(f"{path.stem:<12} {origin:<8} {status}")
+                self._status.append(f"{name:<12} {origin:<8} {status}")
 
-    def _load_extension(self, path: Path, origin: str) -> str:
+    def _load_extension(self, name: str, path: Path, origin: str) -> str:
         if origin == "bundled":
-            module = importlib.import_module(f"nanocode_ext.{path.stem}")
+            module = importlib.import_module(f"nanocode_ext.{name}")
         else:
             source = path.read_bytes()
             if origin == "project" and not self.trusts(f".nanocode/extensions/{path.name}", source):
                 return "not trusted"
             # The very bytes that were trusted are run: an import could pick up a planted .pyc instead.
-            name = f"nanocode_{origin}_{path.stem}"
-            module = sys.modules[name] = types.ModuleType(name)
+            module = types.ModuleType(f"nanocode_{origin}_{name}")
+            sys.modules[module.__name__] = module
             module.__file__ = str(path)
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         module.setup(self)
@@ -5515,61 +5273,194 @@ class App:
     def _command_reload(self, agent: Agent, argument: str) -> str:
         """Load the extensions, AGENTS.md and memory again"""
         self._load_extensions()
-        self._parser.parse_known_args([], self.options)  # Gives new flags their defaults.
-        agent._session.system = ""
+        self.parser.parse_known_args([], self.options)  # Gives new flags their defaults.
+        agent.session.system = ""
         return self._command_extensions(agent, "")
 
 
+def extensions_in(folder: Path, with_packages: bool) -> dict[str, Path]:
+    found = {path.stem: path for path in folder.glob("[!_.]*.py")}
+    if with_packages:
+        found |= {path.parent.name: path for path in folder.glob("[!_.]*/__init__.py")}
+    return dict(sorted(found.items(), key=lambda item: f"{item[0]}.py"))
+
+
 # ======================================================================================================
-# Terminal
+# Runner
+# ======================================================================================================
+
+
+class Input(NamedTuple):
+    line: str  # As if typed: /, ! and @ work in it.
+    context: str = ""  # Plain data.
+    images: Sequence[Json] = ()
+    echo: bool = True  # False for a line that a button stands for.
+
+
+class Ending(NamedTuple):
+    """How an input ended."""
+
+    done: Event  # A / or ! command has no `done` event of its own, so one is made for it.
+    unsent: list[str]  # What was waiting when the user stopped it.
+    error: BaseException | None  # AgentStop, or a fault of nanocode's.
+
+
+def is_command(line: str) -> bool:
+    return line.startswith("!") or bool(re.fullmatch(SLASH_COMMAND, line))
+
+
+class Runner:
+    """Runs an agent's inputs on a thread, one at a time. Any thread may call its methods.
+
+    It tells its front end when an input starts and ends, and when `question` or what waits has changed.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        on_start: Callable[[Input], None] = lambda entry: None,
+        on_end: Callable[[Ending], None] = lambda ending: None,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.agent = agent
+        self.is_busy = False
+        self.queued: deque[Input] = deque()
+        self.question: Json | None = None
+        self._on_start, self._on_end, self._on_change = on_start, on_end, on_change
+        self._show, agent.on_event = agent.on_event, self._watch
+        self._lock = threading.Condition()
+        self._cancel = Cancel()
+        self._can_steer = False
+        self._done: Event = {}
+        self._ending: Ending | None = None
+        self._numbers = itertools.count(1)
+        self._answer = Answer(False)
+
+    def take_questions(self, app: App) -> None:
+        """From now on, the agent's and the app's questions wait in `question` for an `answer`."""
+        if not app.options.yes:
+            self.agent.approve = self._ask
+        blank = {"id": "", "detail": "", "kind": "text", "scope": ""}
+        app.confirm = lambda title: self._ask({**blank, "title": title}).allow
+        app.notify = self.agent.notify
+
+    def send(self, entry: Input, cancel: Cancel | None = None) -> Literal["started", "steering", "queued"]:
+        """Start on an input. During a turn a message steers it, and all else waits for its end."""
+        with self._lock:
+            if not self.is_busy:
+                self._start(entry, cancel or Cancel())
+                return "started"
+            steers = self._can_steer and not is_command(entry.line)
+            if steers:
+                self.agent.steer(entry.line)
+            else:
+                self.queued.append(entry._replace(echo=True))
+            self._on_change()
+            return "steering" if steers else "queued"
+
+    def answer(self, number: int, answer: Answer) -> bool:
+        """The number keeps a late answer from landing on a later question. Says whether it was in time."""
+        with self._lock:
+            if not self.question or self.question["number"] != number:
+                return False
+            self.question, self._answer = None, answer
+            self._lock.notify_all()
+            return True
+
+    def stop(self) -> None:
+        with self._lock:
+            if self.is_busy:
+                self._cancel.set()
+                self._lock.notify_all()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Wait until nothing runs, and say whether that came in time."""
+        with self._lock:
+            return self._lock.wait_for(lambda: not self.is_busy, seconds)
+
+    def result(self) -> Event:
+        """Wait for the last input's `done`. Raises what it raised."""
+        self.wait()
+        assert self._ending
+        if self._ending.error:
+            raise self._ending.error
+        return self._ending.done
+
+    def _start(self, entry: Input, cancel: Cancel) -> None:
+        self.is_busy, self._cancel = True, cancel
+        self._can_steer = not is_command(entry.line)
+        self._done = Turn().summary(self.agent.session_id)
+        self._on_start(entry)
+        Task(lambda: self._work(entry, cancel))
+
+    def _work(self, entry: Input, cancel: Cancel) -> None:
+        failure = None
+        try:
+            self.agent.handle_input(entry.line, context=entry.context, images=entry.images, cancel=cancel)
+        except BaseException as error:
+            failure = error
+        with self._lock:
+            self._finish(failure)
+
+    def _finish(self, error: BaseException | None) -> None:
+        if unheard := self.agent.take_steering():
+            self.queued.appendleft(Input("\n".join(unheard)))
+        unsent = []
+        if self._cancel.is_set or isinstance(error, AgentStop):
+            unsent = [self.queued.popleft().line for _ in range(len(self.queued))]
+        if self._cancel.is_set:
+            self._done |= {"reason": "interrupted", "answer": "", "problem": "Stopped."}
+        self._ending = Ending(self._done, unsent, error)
+        try:
+            self._on_end(self._ending)
+        finally:  # Or a front end that fails here would wait for ever.
+            if self.queued:
+                self._start(self.queued.popleft(), Cancel())
+            else:
+                self.is_busy = False
+                self._lock.notify_all()
+            self._on_change()
+
+    def _watch(self, event: Event) -> None:
+        kind = event["type"]
+        if kind == "turn":  # A slash command may start one.
+            self._can_steer = True
+        elif kind == "done":
+            self._done = dict(event)
+        elif kind == "info":
+            self._done["answer"] = event["text"]
+        elif kind == "error":
+            self._done |= {"reason": "error", "problem": event["text"]}
+        elif kind == "steering":
+            with self._lock:
+                self._on_change()
+        if self._show:
+            self._show(event)
+
+    def _ask(self, question: Json) -> Answer:
+        with self._lock:
+            self._lock.wait_for(lambda: not self.question)
+            asked = self.question = {**question, "number": next(self._numbers)}
+            self._answer = Answer(False)
+            self._on_change()
+            self._lock.wait_for(lambda: self.question is not asked or self._cancel.is_set)
+            self.question = None
+            self._on_change()
+            return self._answer
+
+
+# ======================================================================================================
+# Console
 # ======================================================================================================
 
 STYLES = {"bold": (1, 22), "dim": (2, 22), "italic": (3, 23)}  # The codes that begin and end each.
 STYLES |= {"red": (31, 39), "green": (32, 39), "yellow": (33, 39), "cyan": (36, 39)}
 EXIT_STATUS = {"done": 0, "error": 1, "max_steps": 3, "max_cost": 3, "loop": 3, "interrupted": 130}
 PROMPT = "❯ "
-CTRL_C, CTRL_D, CTRL_L, CTRL_Z, ESCAPE = "\x03", "\x04", "\x0c", "\x1a", "\x1b"
-PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 
 
 def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
-
-
-def width_of(text: str) -> int:
-    """How many columns a text takes."""
-    text = re.sub(r"\x1b\[\d+m", "", text)
-    if text.isascii():
-        return len(text)
-    visible = (character for character in text if unicodedata.category(character) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in visible)
-
-
-def split_rows(text: str, columns: int) -> list[str]:
-    """Break a line wherever it reaches the edge."""
-    if text.isascii() and "\x1b" not in text:
-        return [text[at : at + columns] for at in range(0, len(text), columns)] or [""]
-    rows, used = [""], 0
-    for piece in re.findall(r"\x1b\[\d+m|.", text):
-        if used + width_of(piece) > columns:
-            rows, used = [*rows, ""], 0
-        rows[-1] += piece
-        used += width_of(piece)
-    return rows
-
-
-def wrap_words(line: str, columns: int) -> list[str]:
-    """Break prose between words, keeping a list item's indent."""
-    lead = re.match(r"\s*([•*-] |\d+\. )?", line)
-    indent = " " * min(lead.end() if lead else 0, columns // 2)
-    rows, used = [""], 0
-    for word in re.findall(r"\s*\S+", line):
-        if used and used + width_of(word) > columns:
-            word = indent + word.lstrip()
-            rows, used = [*rows, ""], 0
-        rows[-1] += word
-        used += width_of(word)
-    return rows
 
 
 def describe_call(name: str, arguments: Json) -> str:
@@ -5577,13 +5468,6 @@ def describe_call(name: str, arguments: Json) -> str:
     keys = ("pattern", "command", "path", "server", "tool")
     leading = [arguments[key] for key in keys if arguments.get(key)]
     return one_line(" ".join(map(str, leading or list(arguments.values())[:1])), 200)
-
-
-def lookup_summary(lines: list[str]) -> str:
-    """What a read or a grep found: its own remark if it begins with one, or else how many lines."""
-    if lines[0].startswith(("No matches", "[")):
-        return lines[0]
-    return "1 line" if len(lines) == 1 else f"{len(lines)} lines"
 
 
 def excerpt(lines: list[str], from_start: bool) -> list[str]:
@@ -5594,23 +5478,20 @@ def excerpt(lines: list[str], from_start: bool) -> list[str]:
 
 
 class Printer:
-    """Turns events into lines. Finished lines only ever append; `live_rows` is what is still changing."""
+    """Turns events into lines, which only ever append."""
 
     def __init__(self, stream: TextIO, show_answer: bool = True) -> None:
         self.stream, self.show_answer = stream, show_answer
         self.is_screen = is_terminal(stream) and os.environ.get("TERM") != "dumb"
         self.has_colour = self.is_screen and not os.environ.get("NO_COLOR")
-        self.write: Callable[[list[str]], None] = self._print
+        self.write: Callable[[list[str]], None] = self.print_lines
         self.lock = threading.RLock()
-        self.status = ""
-        self._partial = self._partial_kind = ""  # The unfinished line, and whether it is text or thinking.
-        self._in_code = False
-        self._running: dict[str, str] = {}
+        self.partial = self.partial_kind = ""  # The unfinished line, and whether it is text or thinking.
+        self.running: dict[str, str] = {}
         self._diffs: dict[str, str] = {}
         self._asked: set[str] = set()
-        self._tail = ""
 
-    def _print(self, lines: list[str]) -> None:
+    def print_lines(self, lines: list[str]) -> None:
         print("\n".join(lines), file=self.stream, flush=True)
 
     @property
@@ -5625,8 +5506,14 @@ class Printer:
         return f"\x1b[{start}m{text}\x1b[{end}m" if self.has_colour and text else text
 
     def fit(self, text: str, margin: int = 1) -> str:
-        rows = split_rows(printable(text[:1000]).expandtabs(4), max(self.size.columns - margin - 1, 4))
-        return f"{rows[0]}…" if len(rows) > 1 else rows[0]
+        line = printable(text[:1000]).expandtabs(4)
+        room = max(self.size.columns - margin - 1, 4)
+        return f"{line[:room]}…" if len(line) > room else line
+
+    def prose(self, source: str) -> list[str]:
+        """The rows for one finished line of the model's."""
+        line = printable(source.removesuffix("\r"))
+        return [self.paint("dim", line) if self.partial_kind == "thinking" else line]
 
     def say(self, text: str, style: str = "") -> None:
         with self.lock:
@@ -5637,72 +5524,42 @@ class Printer:
         with self.lock:
             if kind in ("text", "thinking"):
                 self._stream(kind, event["text"] if self.show_answer or kind == "thinking" else "")
-            elif kind == "request":
-                self.status = event.get("text", "Thinking")
-                self._tail = ""
             elif kind == "reply":
                 self._stream("text", "" if self.show_answer or event["final"] else event["text"])
-                self._end_text()
+                self.end_text()
             elif kind == "tool_call":
                 subject = describe_call(event["name"], event["arguments"])
-                self._running[event["id"]] = f"{event['name']} {subject}"
-            elif kind == "tool_output":
-                self._tail = event["text"]
+                self.running[event["id"]] = f"{event['name']} {subject}"
             elif kind == "diff":
                 self._diffs[event["id"]] = event["text"]
             elif kind == "tool_result":
                 self.write(self._result_lines(event))
             elif kind == "info" and self.show_answer:
-                self._tail = ""
                 self.write(self._lines(event["text"], event["kind"]))
             elif kind in ("notice", "retry", "error"):
-                self._end_text()
+                self.end_text()
                 self.say(event["text"], "red" if kind == "error" else "yellow")
             elif kind == "done":
                 self._summary(event)
 
     def _stream(self, kind: str, text: str) -> None:
-        if text and kind != self._partial_kind:
-            self._end_text()
+        if text and kind != self.partial_kind:
+            self.end_text()
             self._gap()
-            self._partial_kind = kind
-        *lines, self._partial = (self._partial + text).split("\n")
+            self.partial_kind = kind
+        *lines, self.partial = (self.partial + text).split("\n")
         for line in lines:
-            self.write(self._markdown(line))
-            if line.lstrip().startswith("```"):
-                self._in_code = not self._in_code
+            self.write(self.prose(line))
 
-    def _end_text(self) -> None:
-        partial, self._partial = self._partial, ""
+    def end_text(self) -> None:
+        partial, self.partial = self.partial, ""
         if partial:
-            self.write(self._markdown(partial))
-        self._partial_kind, self._in_code = "", False
+            self.write(self.prose(partial))
+        self.partial_kind = ""
 
     def _gap(self) -> None:
         if self.is_screen:
             self.write([""])
-
-    def _markdown(self, source: str) -> list[str]:
-        line = printable(source.removesuffix("\r"))
-        if not self.is_screen:
-            return [line]
-        line = line.expandtabs(4)
-        if self._partial_kind == "thinking":
-            return [self.paint("dim", row) for row in wrap_words(line, self.size.columns - 1)]
-        if line.lstrip().startswith("```"):
-            return [self.paint("dim", line)]
-        if self._in_code:
-            return [self.paint("cyan", line)]
-        if self.has_colour:
-            line = re.sub(r"^(\s*)[*-] ", r"\1• ", line)
-            line = re.sub(r"^#{1,6} +(.*)", r"**\1**", line)
-            marks = r"`(?P<cyan>[^`]+)`|\*\*(?P<bold>.+?)\*\*|(?<![\w*])\*(?P<italic>\w[^*]*)\*(?![\w*])"
-            line = re.sub(marks, self._paint_group, line)
-        return wrap_words(line, self.size.columns - 1)
-
-    def _paint_group(self, match: re.Match[str]) -> str:
-        style = str(match.lastgroup)
-        return self.paint(style, match[style])
 
     def _lines(self, text: str, kind: str) -> list[str]:
         if kind != "diff":
@@ -5713,14 +5570,11 @@ class Printer:
 
     def _result_lines(self, event: Event) -> list[str]:
         """A heading for a finished call, and under it the start of its diff or a little of its output."""
-        self._tail = ""
-        name, _, subject = self._running.pop(event["id"], event["name"]).partition(" ")
+        name, _, subject = self.running.pop(event["id"], event["name"]).partition(" ")
         diff = self._diffs.pop(event["id"], "")
         lines = event["content"].rstrip("\n").split("\n")
-        endings = ("[exit status ", "[Killed at ", "[Stopped by ")
-        failed = event["error"] or any(line.startswith(endings) for line in lines[-2:])
-        is_lookup = name in ("read", "grep") and not failed
-        found = lookup_summary(lines) if is_lookup else ""
+        failed = has_failed(event)
+        found = "" if failed else event.get("details", {}).get("summary", "")
         indent = "  " if "parent" in event else ""
         mark = self.paint("red", "✗") if failed else self.paint("green", "●")
         subject = self.fit(subject, len(name) + len(found) + len(indent) + 6)
@@ -5728,7 +5582,7 @@ class Printer:
         rows = [indent + " ".join(filter(None, words))]
         if diff and event["id"] not in self._asked:
             return rows + [f"  {line}" for line in self._diff_preview(diff)]
-        if is_lookup or diff or (indent and not failed):
+        if found or diff or (indent and not failed):
             return rows
         shown = excerpt(lines, from_start=event["error"])
         return rows + [f"{indent}  {self.paint('dim', self.fit(line, 3 + len(indent)))}" for line in shown]
@@ -5742,7 +5596,7 @@ class Printer:
 
     def show_question(self, question: Json) -> None:
         with self.lock:
-            self._end_text()
+            self.end_text()
             self._gap()
             self._asked.add(question["id"])
             detail = question["detail"]
@@ -5755,8 +5609,8 @@ class Printer:
             self.write([self.paint("dim", f"  y: yes · n [reason]: no{always}")])
 
     def _summary(self, done: Event) -> None:
-        self._end_text()
-        self._running.clear()
+        self.end_text()
+        self.running.clear()
         self._asked.clear()
         self._gap()
         if done["problem"]:
@@ -5767,18 +5621,6 @@ class Printer:
             usage = usage_text(done["usage"], done["cost"])
             self.say(f"{usage} · window {done['window_used']:.0%} full", "dim")
 
-    def live_rows(self, seconds: float) -> list[str]:
-        """The unfinished line, the running tools with their latest output, and the spinner."""
-        columns = self.size.columns - 1
-        lines = self._markdown(self._partial[-4000:]) if self._partial else []
-        rows = [row for line in lines for row in split_rows(line, columns)]
-        rows += [self.paint("dim", self.fit(f"○ {call}")) for call in self._running.values()]
-        tail = self._tail.rstrip("\n").split("\n")[-5:] if self._tail else []
-        rows += [self.paint("dim", self.fit(f"  {line}")) for line in tail]
-        spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(seconds * 10) % 10]
-        status = "Running" if self._running else self.status
-        return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status} {seconds:.0f}s · Ctrl-C stops"))]
-
 
 def parse_answer(line: str) -> Answer | None:
     word, reason = [*re.split(r"[\s,:.]+", line.strip(), maxsplit=1), ""][:2]
@@ -5786,396 +5628,6 @@ def parse_answer(line: str) -> Answer | None:
         return Answer(False, reason=reason)
     answers = {"y": Answer(True), "yes": Answer(True), "a": Answer(True, True), "always": Answer(True, True)}
     return None if reason else answers.get(word.lower())
-
-
-class LineEditor:
-    """The text being typed. It needs no readline, whose GNU and libedit builds treat a paste differently."""
-
-    KEY = re.compile(
-        r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[ -/]*[@-~]"
-        r"|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]",
-        re.S,
-    )
-    BINDINGS = {
-        "enter": ("\r", "\n", "\r\n"),
-        "new line": ("\x1b\r", "\x1b\n", "\x1b[13;2u"),  # Alt-Enter, Shift-Enter
-        "up": ("\x1b[A", "\x10"),  # Ctrl-P
-        "down": ("\x1b[B", "\x0e"),  # Ctrl-N
-        "right": ("\x1b[C", "\x06"),  # Ctrl-F
-        "left": ("\x1b[D", "\x02"),  # Ctrl-B
-        "home": ("\x1b[H", "\x1b[1~", "\x01"),  # Ctrl-A
-        "end": ("\x1b[F", "\x1b[4~", "\x05"),  # Ctrl-E
-        "word right": ("\x1b[1;5C", "\x1b[1;3C", "\x1bf"),  # Alt-F
-        "word left": ("\x1b[1;5D", "\x1b[1;3D", "\x1bb"),  # Alt-B
-        "delete right": ("\x1b[3~", CTRL_D),
-        "delete left": ("\x7f", "\x08"),  # Backspace
-        "delete home": ("\x15",),  # Ctrl-U
-        "delete end": ("\x0b",),  # Ctrl-K
-        "delete word left": ("\x1b\x7f", "\x17"),  # Alt-Backspace, Ctrl-W
-    }
-
-    def __init__(self, history: Sequence[str] = ()) -> None:
-        self.history = list(history)
-        self.set("")
-
-    def set(self, text: str) -> None:
-        self.text, self.cursor = text, len(text)
-        self._recalled, self._draft = len(self.history), text
-
-    def insert(self, text: str) -> None:
-        self.text = self.text[: self.cursor] + text + self.text[self.cursor :]
-        self.cursor += len(text)
-
-    def press(self, key: str) -> bool:
-        """Apply a key, and say whether it sends the text."""
-        sequence = key.replace("\x1bO", "\x1b[")  # Terminals have two ways to send the cursor keys.
-        action = next((action for action, keys in self.BINDINGS.items() if sequence in keys), "")
-        before, after = self.text[: self.cursor], self.text[self.cursor :]
-        start = before.rfind("\n") + 1
-        end = self.cursor + len(after.partition("\n")[0])
-        places = {"left": self.cursor - 1, "right": self.cursor + 1, "home": start, "end": end}
-        places["word left"] = len(re.sub(r"\A\s*\S*", "", before[::-1]))
-        places["word right"] = len(self.text) - len(re.sub(r"\A\s*\S*", "", after))
-        if key.startswith(PASTE_START):
-            self.insert(re.sub(r"\r\n?", "\n", key[len(PASTE_START) : -len(PASTE_END)]))
-        elif action == "enter" and not before.endswith("\\"):
-            return True
-        elif action in ("enter", "new line"):
-            if action == "enter":
-                self._delete_to(self.cursor - 1)  # The backslash.
-            self.insert("\n")
-        elif action in places:
-            self.cursor = min(max(places[action], 0), len(self.text))
-        elif action.startswith("delete "):
-            self._delete_to(places[action.removeprefix("delete ")])
-        elif action == "up" and start:
-            self.cursor = min(before.rfind("\n", 0, start - 1) + 1 + self.cursor - start, start - 1)
-        elif action == "down" and "\n" in after:
-            self.cursor = end + 1 + min(self.cursor - start, len(after.split("\n")[1]))
-        elif action in ("up", "down"):
-            self._recall(-1 if action == "up" else 1)
-        elif key >= " ":
-            self.insert(key)
-        return False
-
-    def _delete_to(self, other: int) -> None:
-        first, last = sorted((self.cursor, max(other, 0)))
-        self.text, self.cursor = self.text[:first] + self.text[last:], first
-
-    def _recall(self, step: int) -> None:
-        if self._recalled == len(self.history):
-            self._draft = self.text
-        self._recalled = min(max(self._recalled + step, 0), len(self.history))
-        self.text = [*self.history, self._draft][self._recalled]
-        self.cursor = len(self.text)
-
-    def complete(self, commands: Iterable[str], project: Path) -> list[str]:
-        """Complete a command or a path as far as it is clear, and return the choices that are left."""
-        word = typed = re.split(r"[\s@]", self.text[: self.cursor])[-1]
-        choices = [f"/{name} " for name in commands if f"/{name}".startswith(self.text)] if self.text else []
-        if not choices:
-            folder, slash, word = word.rpartition("/")
-            with suppress(OSError):
-                listing = (project / os.path.expanduser(folder + slash)).iterdir()
-                paths = [path for path in listing if path.name.startswith(word)]
-                names = [path.name + ("/" if path.is_dir() else " ") for path in paths]
-                choices = sorted(name for name in names if word or not name.startswith("."))
-        addition = os.path.commonprefix(choices)[len(word) :]
-        if len(choices) == 1 and " " in addition[:-1]:  # A name with a space in it needs quotes.
-            self._delete_to(self.cursor - len(typed))
-            addition = f'"{typed}{addition.rstrip()}" '
-        self.insert(addition)
-        return choices if len(choices) > 1 and not addition else []
-
-    def rows(self, prompt: str, columns: int, most: int) -> tuple[list[str], int, int]:
-        """At most `most` rows around the cursor, and the cursor's row and column among them."""
-
-        def layout(text: str) -> list[str]:
-            lines = printable(text).expandtabs(4).split("\n")
-            return [row for line in lines for row in split_rows(line, max(columns - width_of(prompt) - 1, 2))]
-
-        first = max(self.cursor // 2000 - 1, 0) * 2000  # A huge paste stays quick.
-        rows = layout(self.text[first : self.cursor + 2000])
-        above = layout(self.text[first : self.cursor])
-        top = max(min(len(above) - most // 2 - 1, len(rows) - most), 0)
-        shown = [("…".ljust(width_of(prompt)) if top else prompt) + rows[top]]
-        shown += [" " * width_of(prompt) + row for row in rows[top + 1 : top + most]]
-        return shown, len(above) - 1 - top, width_of(prompt) + width_of(above[-1])
-
-
-def move_cursor(direction: Literal["up", "right"], count: int) -> str:
-    letter = "A" if direction == "up" else "C"
-    return f"\x1b[{count}{letter}" if count > 0 else ""  # A terminal takes 0 for 1.
-
-
-class Screen:
-    """Appends finished lines, and redraws a few live rows beneath them, each time in one write."""
-
-    def __init__(self, printer: Printer) -> None:
-        self.printer = printer
-        self._rows: list[str] = []
-        self._cursor = (0, 0)
-
-    def draw(self, finished: list[str], rows: list[str], row: int = 0, column: int = 0) -> None:
-        if not finished and (rows, (row, column)) == (self._rows, self._cursor):
-            return
-        columns = self.printer.size.columns  # If the window has narrowed, old rows have wrapped.
-        up = sum(max(width_of(old) - 1, 0) // columns + 1 for old in self._rows[: self._cursor[0]])
-        up += self._cursor[1] // columns
-        erase_below, erase_right = "\x1b[J", "\x1b[K"
-        text = "\r" + move_cursor("up", up)
-        if finished:
-            text += erase_below + "".join(f"{line}\n" for line in finished)
-        text += f"{erase_right}\n".join(rows) + erase_below
-        text += move_cursor("up", len(rows) - 1 - row) + "\r" + move_cursor("right", column)
-        self._rows, self._cursor = rows, (row, column)
-        self.printer.stream.write(f"\x1b[?2026h{text}\x1b[?2026l")  # The terminal shows it as one frame.
-        self.printer.stream.flush()
-
-
-class Terminal:
-    """The interactive front end. Turns run on a thread, so the keyboard always answers."""
-
-    TYPING_PAUSE = 0.8  # A question waits for this much quiet, so that typing under way cannot answer it.
-    PASTE_PAUSE = 5  # After this much quiet, a paste whose end mark was lost is over.
-    BELL_AFTER = 20
-
-    def __init__(self, app: App, agent: Agent, printer: Printer) -> None:
-        self.app, self.agent, self.printer = app, agent, printer
-        self.screen = Screen(printer)
-        self.history_path = app.project_state_folder / "history.txt"
-        lines = read_text(self.history_path).split("\n")[-1000:] if self.history_path.exists() else []
-        self.editor = LineEditor([line.replace("\0", "\n") for line in lines if line])
-        self._work: Task[str] | None = None
-        self._started = self._last_key = 0.0
-        self._queued: deque[str] = deque()
-        self._question: Json | None = None
-        self._answer_editor: LineEditor | None = None
-        self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
-        self._typed = ""
-        self._stopping = False
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._modes = ExitStack()
-
-    def run(self) -> None:
-        if not self.app.options.yes:
-            self.agent.approve = self._ask
-        blank = {"id": "", "detail": "", "kind": "text", "scope": ""}
-        self.app.confirm = lambda title: self._ask({**blank, "title": title}).allow
-        self.app.notify = self.agent.notify
-        self.app.command("edit", command_edit)
-        signal.signal(signal.SIGINT, self._type_ctrl_c)
-        with suppress(AgentStop), self._modes:
-            self._take_keyboard()
-            self._draw()
-            Task(lambda: importlib.import_module("requests"))  # While the user types.
-            try:
-                while True:
-                    self._read_keys()
-                    self._attend_to_work()
-                    self._draw()
-            finally:
-                self._stop()
-                if self._work:
-                    self._work.finished.wait(10)
-
-    def _type_ctrl_c(self, *signal_details: object) -> None:
-        self._typed += CTRL_C
-
-    def _take_keyboard(self) -> None:
-        saved = termios.tcgetattr(sys.stdin)
-        modes = termios.tcgetattr(sys.stdin)
-        input_flags, local_flags, characters = 0, 3, 6  # Where each is in that list.
-        modes[input_flags] &= ~(termios.ICRNL | termios.IXON)
-        modes[local_flags] &= ~(termios.ECHO | termios.ICANON | termios.ISIG | termios.IEXTEN)
-        modes[characters][termios.VMIN], modes[characters][termios.VTIME] = 1, 0
-        termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
-        self._modes.callback(self._give_keyboard_back, saved)
-        self.printer.write = self._draw
-        print("\x1b[?2004h", end="", flush=True)  # A paste arrives between marks.
-
-    def _give_keyboard_back(self, saved: list[Any]) -> None:
-        with self.printer.lock, suppress(OSError, termios.error):
-            self.printer.write = self.printer._print
-            termios.tcsetattr(sys.stdin, termios.TCSANOW, saved)
-            self.screen.draw([], [])
-            print("\x1b[?2004l", end="", flush=True)
-
-    def _draw(self, finished: Sequence[str] = ()) -> None:
-        with self.printer.lock:
-            columns, height = self.printer.size
-            mode = "" if self.agent.mode == "act" else f"{self.agent.mode} "
-            editor = self._answer_editor or self.editor
-            prompt = ("y/n " if self._answer_editor else mode) + PROMPT
-            typed, row, column = editor.rows(self.printer.paint("cyan", prompt), columns, max(height // 3, 1))
-            rows = [] if self._answer_editor else [""]
-            if self._work and not self._answer_editor:
-                rows = self.printer.live_rows(time.monotonic() - self._started)
-                rows = rows[-max(height - len(typed) - 2, 1) :]
-                # The prompt's mark means that it is the user's move, so a turn's input line has another.
-                typed = [typed[0].replace("❯", "›", 1), *typed[1:]]
-            hints = [] if self._work else self._hints()[: height // 3]
-            self.screen.draw(list(finished), rows + typed + hints, len(rows) + row, column)
-
-    def _hints(self) -> list[str]:
-        """The lines of /help for the commands that begin with what is typed."""
-        if not re.fullmatch(r"/[\w:-]*", text := self.editor.text):
-            return []
-        lines = [line for line in command_help(self.agent, "").split("\n") if line.startswith(text)]
-        return [self.printer.paint("dim", self.printer.fit(f"  {line}")) for line in lines]
-
-    def _read_keys(self) -> None:
-        if select.select([sys.stdin], [], [], 0.03 if self._work else 0.2)[0]:
-            if not (data := os.read(sys.stdin.fileno(), 1 << 16)):
-                raise AgentStop
-            self._typed += self._decoder.decode(data)
-            self._last_key = time.monotonic()
-        quiet = time.monotonic() - self._last_key
-        if self._typed.startswith(PASTE_START) and PASTE_END not in self._typed:
-            if quiet < self.PASTE_PAUSE:
-                return
-            self._typed += PASTE_END
-        elif self._typed.startswith(ESCAPE) and quiet > 0.1:  # The key itself, not the start of a sequence.
-            self._typed = self._typed[1:]
-            self._press(ESCAPE)
-        while key := LineEditor.KEY.match(self._typed):
-            self._typed = self._typed[key.end() :]
-            self._press(key[0])
-
-    def _press(self, key: str) -> None:
-        editor = self._answer_editor or self.editor
-        if key in (CTRL_C, ESCAPE) and self._work:
-            self._stop()
-        elif key == CTRL_C:
-            self._remember(editor.text)
-            self.printer.say("Cleared; ↑ brings it back." if editor.text else "Ctrl-D or /q quits.", "dim")
-            editor.set("")
-        elif key == CTRL_D and not editor.text:
-            raise AgentStop
-        elif key == CTRL_L:
-            with self.printer.lock:
-                print("\x1b[H\x1b[2J", end="")
-                self.screen = Screen(self.printer)
-        elif key == CTRL_Z:
-            self._modes.close()
-            os.kill(0, signal.SIGTSTP)
-            self._take_keyboard()
-        elif key == "\t":
-            if choices := editor.complete([*self.agent.commands, "q"], self.agent.project):
-                self.printer.say(one_line("  ".join(choices), 1000), "dim")
-        elif editor.press(key):
-            text = editor.text
-            if editor is self.editor:
-                self._remember(text)
-            editor.set("")
-            if text.strip() in QUIT_COMMANDS:
-                raise AgentStop
-            if editor is self.editor:
-                self._submit(text)
-            else:
-                self._answer(text)
-
-    def _remember(self, text: str) -> None:
-        if text.strip() and self.editor.history[-1:] != [text]:
-            self.editor.history.append(text)
-            line = self.agent._secrets.mask(text).replace("\n", "\0") + "\n"
-            with suppress(OSError):
-                self.history_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with open_private(self.history_path) as file:
-                    file.write(line.encode("utf-8", "replace"))
-
-    def _submit(self, text: str) -> None:
-        self._attend_to_work()
-        line = text.strip()
-        if line.partition(" ")[0] == "/edit":
-            with self.printer.lock:  # A running turn must not write over the editor.
-                self._modes.close()
-                self.editor.set(edit_in_editor(line.removeprefix("/edit")[1:], self.printer))
-                self._take_keyboard()
-        elif self._work and re.match(r"!|/[\w:-]+(\s|$)", line):
-            self._queued.append(line)
-            self.printer.say(f"› {line}  (after this turn)", "dim")
-        elif self._work and line:
-            self.agent.steer(line)
-            self.printer.say(f"› {line}  (for the next step)", "dim")
-        elif line:
-            self._start_work(line)
-
-    def _start_work(self, line: str) -> None:
-        shown = printable(clip(line, 3000)).split("\n")
-        if len(shown) > 12:
-            total = line.count("\n") + 1
-            shown[10:] = [f"… {total} lines in all"]
-        echo = [PROMPT + shown[0], *(f"  {row}" for row in shown[1:])]
-        self._started = time.monotonic()
-        self._stopping = False
-        self.printer.status = "Working"
-        with self.printer.lock:
-            self._work = Task(lambda: self.agent.handle_input(line))
-            self._draw(["", *(self.printer.paint("bold", row) for row in echo)])
-
-    def _attend_to_work(self) -> None:
-        if self._stopping and self._work:  # Again, in case the turn had not begun the first time.
-            self._stop()
-        is_quiet = time.monotonic() - self._last_key > self.TYPING_PAUSE
-        if self._question and not self._answer_editor and is_quiet:
-            self._answer_editor = LineEditor()
-            print("\a", end="", flush=True)
-            self.printer.show_question(self._question)
-        if self._work and self._work.finished.is_set():
-            self._finish_work(self._work)
-
-    def _finish_work(self, work: Task[str]) -> None:
-        self._work = None
-        try:
-            work.result()
-        except AgentStop:
-            raise
-        except Exception as error:
-            self.printer.say(f"nanocode failed: {error!r}. The session is saved.", "red")
-        self.app.command("edit", command_edit)  # Again, in case /reload has dropped it.
-        if time.monotonic() - self._started > self.BELL_AFTER:
-            print("\a", end="", flush=True)
-        unheard = self.agent.take_steering()
-        if self._stopping:  # What was typed for a turn that is now stopped goes back to the user.
-            self.editor.set("\n".join(filter(None, [*unheard, *self._queued, self.editor.text])))
-            self._queued.clear()
-        elif unheard or self._queued:
-            self._submit("\n".join(unheard) or self._queued.popleft())
-
-    def _stop(self) -> None:
-        self._stopping = True
-        self.agent.stop()
-        if self._question:
-            self._answer("n")
-
-    def _ask(self, question: Json) -> Answer:
-        """Runs on the turn's thread, and waits for the keyboard's."""
-        self._question = question
-        return self._answers.get()
-
-    def _answer(self, text: str) -> None:
-        if answer := parse_answer(text):
-            self._question = self._answer_editor = None
-            self.printer.say(f"  → {text.strip()}", "dim")
-            self._answers.put(answer)
-        else:
-            self.printer.say("  Answer y, a, or n with a reason if you like.", "dim")
-
-
-def command_edit(agent: Agent, argument: str) -> None:
-    """Write a message in $EDITOR. At the prompt, Alt-Enter adds a line"""
-    raise UserError("/edit needs the interactive terminal.")
-
-
-def edit_in_editor(text: str, printer: Printer) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "message.md")
-        path.write_text(text, encoding="utf-8")
-        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-        if status := subprocess.call(["sh", "-c", f'{editor} "$1"', "sh", str(path)]):
-            printer.say(f"{editor} ended with status {status}.", "yellow")
-        return read_text(path).strip() if path.exists() else text
 
 
 def ask_line(prompt: str) -> str:
@@ -6206,37 +5658,32 @@ def ask_plainly(printer: Printer, question: Json) -> Answer:
     return answer
 
 
-def run_interruptibly(agent: Agent, text: str, context: str = "") -> bool:
-    """Run one input so that Ctrl-C, or a signal to end, stops it in good order. Says whether one did."""
-    questions: queue.SimpleQueue[Json] = queue.SimpleQueue()
-    answers: queue.SimpleQueue[Answer | bool] = queue.SimpleQueue()
-
-    def ask_main_thread(question: Json) -> Answer | bool:
-        questions.put(question)
-        return answers.get()
-
-    if approve := agent.approve:
-        agent.approve = ask_main_thread
-    task = Task(lambda: agent.handle_input(text, context=context))
+def run_and_wait(runner: Runner, printer: Printer, entry: Input) -> Event:
+    """Run one input so that Ctrl-C, or a signal to end, stops it in good order."""
     try:
         with suppress(KeyboardInterrupt):
+            runner.send(entry)
             # In short waits: an endless one misses a signal that comes just before it, and any on Windows.
-            while not task.finished.wait(0.05):
-                if approve and not questions.empty():
-                    answers.put(approve(questions.get()))
+            while not runner.wait(0.05):
+                if question := runner.question:
+                    runner.answer(question["number"], ask_plainly(printer, question))
     finally:
-        was_stopped = not task.finished.is_set()
-        while not task.finished.is_set():
-            agent.stop()
-            answers.put(False)
-            task.finished.wait(0.05)
-        agent.approve = approve
-    task.result()
-    return was_stopped
+        runner.stop()
+        runner.wait()
+    return runner.result()
 
 
-def run_lines(agent: Agent) -> None:
-    """The front end for a pipe, a dumb terminal or Windows: a line in, lines out."""
+def new_runner(app: App, agent: Agent) -> Runner:
+    runner = Runner(agent)
+    if is_terminal(sys.stdin):
+        runner.take_questions(app)
+    return runner
+
+
+def run_lines(app: App) -> int:
+    """The plain prompt: a line in, lines out."""
+    printer = Printer(sys.stdout)
+    runner = new_runner(app, open_agent(app, printer))
     while True:
         try:
             print(PROMPT, end="", flush=True)
@@ -6244,11 +5691,36 @@ def run_lines(agent: Agent) -> None:
                 raise AgentStop
             if not is_terminal(sys.stdin):  # A terminal has shown the line already.
                 print(printable(line.rstrip("\r\n")))
-            run_interruptibly(agent, line.removeprefix("\ufeff"))
+            run_and_wait(runner, printer, Input(line.removeprefix(BOM).strip()))
         except KeyboardInterrupt:
             print("\nCtrl-D or /q quits.")
         except AgentStop:
-            return
+            return 0
+
+
+def run_once(app: App) -> int:
+    """`-p`: the answer or the events go to stdout, and the outcome is the exit status."""
+    printer = Printer(sys.stderr, show_answer=False)
+    agent = open_agent(app, printer)
+    entry = Input(app.options.task.strip(), read_piped_input())
+    if not (entry.line or entry.context):
+        raise UserError("-p needs a task, as its argument or on a pipe.")
+
+    def print_event(event: Event) -> None:
+        if event["type"] != "done":  # That one comes last, whatever the input was.
+            with printer.lock:
+                print(json.dumps(event), flush=True)
+
+    if app.options.json:
+        agent.on_event = print_event
+    done = Turn().summary(agent.session_id)
+    with suppress(AgentStop):
+        done = run_and_wait(new_runner(app, agent), printer, entry)
+    if app.options.json:
+        print(json.dumps(done), flush=True)
+    elif done["answer"]:
+        print(printable(str(done["answer"])), flush=True)
+    return EXIT_STATUS[str(done["reason"])]
 
 
 def read_piped_input() -> str:
@@ -6259,53 +5731,36 @@ def read_piped_input() -> str:
     return sys.stdin.read(MESSAGE_LIMIT + 1).removeprefix("\ufeff").strip()
 
 
-def run_once(agent: Agent, task: str, as_json: bool) -> int:
-    """`-p`: the answer or the events go to stdout, and the outcome is the exit status."""
-    show = agent.on_event
-    lock = threading.Lock()
-    # A / or ! command is no turn, and has no `done` event of its own.
-    done: Event = {"type": "done", "reason": "done", "answer": "", "problem": "", "session": agent.session_id}
-    done |= {"steps": 0, "usage": Usage().tokens, "cost": 0.0, "files": [], "window_used": 0}
+# ---- Starting ----
 
-    def on_event(event: Event) -> None:
-        if event["type"] == "done":
-            done.update(event)
-        elif event["type"] == "info":
-            done.update(answer=event["text"])
-        elif event["type"] == "error":
-            done.update(reason="error", problem=event["text"])
-        with lock:
-            if as_json and event["type"] != "done":
-                print(json.dumps(event), flush=True)
-            elif show and not as_json:
-                show(event)
 
-    piped = read_piped_input()
-    if not (task.strip() or piped):
-        raise UserError("-p needs a task, as its argument or on a pipe.")
-    agent.on_event = on_event
-    with suppress(AgentStop):
-        if run_interruptibly(agent, task, piped):
-            done.update(reason="interrupted", answer="", problem="Stopped.")
-    if as_json:
-        print(json.dumps(done), flush=True)
-    elif done["answer"]:
-        print(printable(str(done["answer"])), flush=True)
-    return EXIT_STATUS[str(done["reason"])]
+def open_agent(app: App, printer: Printer) -> Agent:
+    """The agent for a terminal's front end: with a model, the banner shown, and its session resumed."""
+    try:
+        agent = app.new_agent(on_event=printer)
+    except NoModel:
+        if not is_terminal(sys.stdin):
+            raise
+        offer_set_up(app)
+        agent = app.new_agent(on_event=printer)
+    if app.options.task is None:
+        printer.say(banner(agent), "dim")
+    if resumed := resume_as_asked(agent, app.options, lambda: choose_session(agent, printer)):
+        printer.say(resumed, "dim")
+    return agent
 
 
 def offer_set_up(app: App) -> None:
-    """The first run on a terminal: save a key, or set up a local model."""
-    choices = {"local": "Set up a local model (free, no key)"} if hasattr(app.options, "local") else {}
-    choices |= {name: f"Save a key for {name}" for name, one in PROVIDERS.items() if one.default_model}
+    """The first run on a terminal: save a key, or take up what an extension offers."""
+    choices = {f"{offer.title} (no key)": offer.set_up for offer in app.extensions.model_offers}
+    for name, provider in PROVIDERS.items():
+        if provider.default_model:
+            choices[f"Save a key for {name}"] = functools.partial(save_key, variable=provider.key_variable)
     print("No model is set up yet.", file=sys.stderr)
-    for number, label in enumerate(choices.values(), 1):
+    for number, label in enumerate(choices, 1):
         print(f"  {number}  {label}", file=sys.stderr)
-    if (choice := ask_choice(list(choices))) == "local":
-        app.options.local = ""
-        app.start()
-    else:
-        save_key(app, PROVIDERS[choice].key_variable)
+    set_up = ask_choice(list(choices.values()))
+    set_up(app)
 
 
 def save_key(app: App, variable: str) -> None:
@@ -6320,55 +5775,38 @@ def save_key(app: App, variable: str) -> None:
     print(f"Saved in {path}.", file=sys.stderr)
 
 
-def resume_as_asked(agent: Agent, options: argparse.Namespace, printer: Printer) -> None:
-    choice = "1" if options.continue_latest else options.resume
-    if choice is None:
-        return
-    if not agent.sessions():
-        raise UserError("There is no session to continue in this folder.")
-    if not choice:
-        printer.say(command_sessions(agent, ""))
-        if not is_terminal(sys.stdin):
-            raise UserError("Name one of these: --resume ID")
-        choice = ask_choice(agent.sessions()[:LISTED_SESSIONS])["id"]
-    printer.say(command_resume(agent, choice), "dim")
+def choose_session(agent: Agent, printer: Printer) -> str:
+    printer.say(command_sessions(agent, ""))
+    if not is_terminal(sys.stdin):
+        raise UserError("Name one of these: --resume ID")
+    return str(ask_choice(agent.sessions()[:LISTED_SESSIONS])["id"])
 
 
 def banner(agent: Agent) -> str:
-    guard = "No sandbox, so commands ask first"
-    if sandbox := agent._shell.sandbox:
-        guard = f"Sandbox: {sandbox.describe(agent._shell.network)}"
-    return f"nanocode {__version__} · {agent.model} · /help for commands, /q to quit\n{guard}"
+    shell = agent.workspace.shell
+    lines = [f"nanocode {__version__} · {agent.model} · /help for commands, /q to quit"]
+    if shell.sandbox:
+        lines.append(f"Sandbox: {shell.sandbox.describe(shell.network)}")
+    else:
+        lines.append("No sandbox, so commands ask first")
+    if not agent.workspace.recorder:
+        lines.append(f"{NO_UNDO}: also no line editor, help for small models or further tools")
+    return "\n".join(lines)
 
 
 def run_app(app: App) -> int:
-    options = app.options
-    has_person = is_terminal(sys.stdin)
+    options, extensions = app.options, app.extensions
     if options.json and options.task is None:
         raise UserError("--json goes with -p.")
     app.start()
-    for flag, front_end in app._additions.front_ends.items():
+    for flag, front_end in extensions.flag_front_ends.items():
         if getattr(options, flag) not in (None, False):
             return front_end(app)
-    printer = Printer(sys.stdout) if options.task is None else Printer(sys.stderr, show_answer=False)
-    approve = functools.partial(ask_plainly, printer) if has_person else None
-    try:
-        agent = app.new_agent(approve=approve, on_event=printer)
-    except NoModel:
-        if not has_person:
-            raise
-        offer_set_up(app)
-        agent = app.new_agent(approve=approve, on_event=printer)
-    if options.task is None:
-        printer.say(banner(agent), "dim")
-    resume_as_asked(agent, options, printer)
     if options.task is not None:
-        return run_once(agent, options.task, options.json)
-    if sys.platform != "win32" and has_person and printer.is_screen:
-        Terminal(app, agent, printer).run()
-    else:
-        run_lines(agent)
-    return 0
+        return run_once(app)
+    if extensions.front_ends and is_terminal(sys.stdin) and Printer(sys.stdout).is_screen:
+        return extensions.front_ends[-1](app)
+    return run_lines(app)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,30 +1,115 @@
-"""The agent's behaviour, on a mocked brain. Files and the shell are real."""
+"""The agent's behaviour, on a mocked brain. Files and the shell are real. It needs only nanocode.py."""
 
+import copy
+import functools
 import json
+import os
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import pytest
-from support import (
-    ROOT,
-    ScriptedBrain,
-    call,
-    make_agent,
-    needs_sandbox,
-    notices,
-    project,
-    results,
-    scratch_home,
-    use,
-    wait_until,
-)
 
-from nanocode import TOOLS, Agent, AgentStop, Answer, ProviderError
+import nanocode
+from nanocode import TOOLS, Agent, AgentStop, Answer, Cancel, ProviderError
 
-__all__ = ["make_agent", "project", "scratch_home"]
-
+ROOT = Path(nanocode.__file__).parent
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+needs_sandbox = pytest.mark.skipif(not nanocode.find_sandbox(), reason="this machine has no sandbox")
+
+
+def call(name, /, **arguments):
+    return {"name": name, "arguments": arguments}
+
+
+class ScriptedBrain:
+    """Each reply is a text, a call, a list of calls, a whole message, an error, or a function giving one."""
+
+    name = "mock/scripted"
+
+    def __init__(self, *replies, window=128_000):
+        self.replies, self.window, self.requests = list(replies), window, []
+
+    def think(self, system, messages, tools, emit, cancel):
+        self.requests.append({"system": system, "messages": copy.deepcopy(messages), "tools": tools})
+        reply = self.replies.pop(0)
+        reply = reply() if callable(reply) else reply
+        if isinstance(reply, BaseException):
+            raise reply
+        if isinstance(reply, str):
+            return {"content": reply}
+        if isinstance(reply, list) or "name" in reply:
+            return {"calls": reply if isinstance(reply, list) else [reply]}
+        return reply
+
+
+@pytest.fixture(autouse=True)
+def scratch_home(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        is_setting = name in nanocode.URL_VARIABLES or name.startswith(("NANOCODE_", "XDG_"))
+        if is_setting or nanocode.is_secret_variable(name):
+            monkeypatch.delenv(name)
+    home = tmp_path / "home"
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    return home
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    return folder.resolve()
+
+
+@pytest.fixture
+def make_agent(project):
+    """Make an agent as `main` does, on a scripted brain. It has `.events`, `.questions` and `.app`."""
+    apps = []
+
+    def make(*replies, flags=(), answer=True, window=128_000):
+        events, questions = [], []
+
+        def approve(question):
+            questions.append(question)
+            return answer(question) if callable(answer) else answer
+
+        app = nanocode.App(
+            flags, project, notify=lambda text: events.append({"type": "notice", "text": text})
+        )
+        apps.append(app)
+        agent = app.new_agent(ScriptedBrain(*replies, window=window), approve=approve, on_event=events.append)
+        agent.events, agent.questions, agent.app = events, questions, app
+        return agent
+
+    yield make
+    for app in apps:
+        app.close()
+
+
+def use(agent, name, /, **arguments):
+    """Have the model make one call in a turn of its own, and return the result message."""
+    agent.brain.replies[:0] = [call(name, **arguments), "Done."]
+    agent.handle_input("Go on.")
+    return results(agent)[-1]
+
+
+def results(agent):
+    return [message for message in agent.messages if message["role"] == "tool"]
+
+
+def notices(agent):
+    return "\n".join(event["text"] for event in agent.events if event["type"] in ("notice", "error"))
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
 
 
 def done(agent):
@@ -81,6 +166,94 @@ def test_a_program_can_add_a_tool_and_change_the_history(project):
     agent.messages.clear()
     agent.handle_input("two")
     assert [message["content"] for message in brain.requests[-1]["messages"]] == ["two", "", "42"]
+
+
+def test_a_tool_put_in_after_the_first_turn_stays_and_one_taken_out_is_gone(make_agent):
+    agent = make_agent("Hello.")
+    agent.handle_input("hi")
+    agent.tools["seven"] = lambda ctx: "7"
+    del agent.tools["bash"]
+    assert [use(agent, "seven")["content"] for _ in range(2)] == ["7", "7"]
+    assert "no tool 'bash'" in use(agent, "bash", command="true")["content"]
+    assert "seven" in agent.spawn().tools
+
+
+def test_a_stop_before_the_turn_begins_is_not_lost(make_agent):
+    agent, cancel = make_agent("Never said."), Cancel()
+    cancel.set()
+    assert agent.handle_input("go", cancel=cancel) == "Stopped."
+    assert agent.brain.requests == []
+
+
+def test_a_stop_also_ends_the_turn_that_a_slash_command_starts(make_agent):
+    agent = make_agent("Never said.")
+    agent.app.command("late", lambda agent, argument: agent.stop() or agent.run("go"))
+    agent.handle_input("/late")
+    assert (done(agent)["reason"], agent.brain.requests) == ("interrupted", [])
+
+
+# ---- Text for the model, data for programs ----
+
+
+def test_a_commands_status_is_data_and_its_output_is_not(make_agent, project):
+    (project / "log").write_text("ok\n[exit status 1]\n")
+    agent = make_agent()
+    assert use(agent, "bash", command="cat log")["details"] == {"exit_status": 0}
+    assert use(agent, "bash", command="exit 4")["details"] == {"exit_status": 4}
+    ends = [event for event in agent.events if event["type"] == "tool_result"]
+    assert [nanocode.has_failed(event) for event in ends] == [False, True]
+
+
+@pytest.mark.parametrize("text", ["[no output]", "[empty file]", "The user said no.", ""])
+def test_code_gets_a_files_text_even_if_it_reads_like_a_remark(make_agent, project, text):
+    def show(ctx) -> str:
+        return repr([ctx.call("read", path="a"), ctx.call("bash", command="cat a")])
+
+    (project / "a").write_text(text)
+    agent = make_agent()
+    agent.app.tool(show, effect="gated")
+    assert use(agent, "show")["content"] == repr([text, text])
+
+
+def test_a_no_is_data_also_through_another_tool(make_agent):
+    def indirect(ctx) -> str:
+        return ctx.call("write", path="a", content="x")
+
+    agent = make_agent(flags=["--mode", "ask"], answer=False)
+    agent.app.tool(indirect, effect="gated")
+    assert use(agent, "indirect")["details"] == {"declined": True}
+
+
+def test_a_run_tool_may_take_its_command_as_a_list(make_agent):
+    def launch(ctx, command: list[str]) -> str:
+        return ctx.start(command, stdout=subprocess.PIPE).communicate()[0].decode()
+
+    agent = make_agent(flags=["--mode", "ask"])
+    agent.app.tool(launch, effect="run")
+    assert use(agent, "launch", command=["echo", "a b"])["content"] == "a b\n"
+    assert agent.questions[0]["detail"] == "echo 'a b'"
+
+
+@pytest.mark.parametrize("wrap", [functools.wraps(TOOLS["write"]), lambda function: function])
+def test_a_wrapped_write_keeps_its_diff(make_agent, project, wrap):
+    @wrap
+    def write(ctx, path: str, content: str) -> str:
+        return TOOLS["write"](ctx, path, content) + " Logged."
+
+    agent = make_agent(flags=["--mode", "ask"])
+    agent.app.tool(write)
+    assert use(agent, "write", path="a", content="x\n")["content"] == "Created a. Logged."
+    assert [(one["kind"], one["detail"][-3:]) for one in agent.questions] == [("diff", "+x\n")]
+
+
+def test_a_stand_in_for_write_is_not_held_to_writes_rules(make_agent, project):
+    def write(ctx, path: str, content: str) -> str:
+        return str(ctx.path(path).write_text(content))
+
+    (project / "unread").write_text("old")
+    agent = make_agent()
+    agent.app.tool(write)
+    assert use(agent, "write", path="unread", content="new")["content"] == "3"
 
 
 # ---- The loop ----
@@ -286,205 +459,6 @@ def test_call_ids_are_made_distinct_and_portable(make_agent):
     assert all(one.replace("_", "").isalnum() for one in ids)
 
 
-# ---- Help for models without tool calling ----
-
-
-def small(agent):
-    agent.brain.constrained = True
-    return agent
-
-
-@pytest.mark.parametrize("request_text", ["What is in pay.py?", "Where is net_total?", "Who sets taxRate?"])
-def test_a_small_model_is_shown_the_file_before_the_request(make_agent, project, request_text):
-    (project / "pay.py").write_text("net_total = taxRate = 7\n")
-    (project / "other.py").write_text("unrelated = 1\n")
-    agent = small(make_agent("Seven."))
-    agent.handle_input(request_text)
-    shown = [message["content"] for message in agent.brain.requests[0]["messages"]]
-    assert shown == ["pay.py:\n```\nnet_total = taxRate = 7\n```", request_text]
-
-
-def test_a_small_model_is_not_shown_long_files_or_outside_ones(make_agent, project, scratch_home):
-    (project / "long.txt").write_text("word\n" * 5000)
-    (scratch_home / "diary").write_text("PRIVATE")
-    agent = small(make_agent("No.", window=8192))
-    agent.handle_input(f"Are long.txt and {scratch_home}/diary alike?")
-    assert len(agent.brain.requests[0]["messages"]) == 1
-
-
-def contents(request):
-    return [message["content"] for message in request["messages"]]
-
-
-def test_a_small_model_is_told_where_a_file_is_and_which_is_new(make_agent, project):
-    (project / "app").mkdir()
-    (project / "app/pay.py").write_text("rate = 7\n")
-    agent = small(make_agent("Yes."))
-    agent.handle_input("Could pay.py use math.sqrt, and move to tax.py?")
-    assert (
-        contents(agent.brain.requests[0])[0]
-        == "app/pay.py:\n```\nrate = 7\n```\n\ntax.py does not exist yet."
-    )
-
-
-@pytest.mark.parametrize(
-    ("first", "doubt"), [([], "used no tool"), ([call("read", path="no")], "call failed")]
-)
-def test_a_small_model_that_stops_too_early_is_sent_back_once(make_agent, first, doubt):
-    agent = small(make_agent(*first, "Done.", "Really."))
-    assert agent.handle_input("Tidy up") == "Really."
-    assert doubt in agent.messages[-2]["content"]
-
-
-@needs_sandbox
-def test_a_small_model_starts_over_with_the_failure_and_the_code_behind_it(make_agent, project):
-    (project / "check.sh").write_text(". ./sums.sh\n")
-    (project / "sums.sh").write_text("echo wrong; exit 1\n")
-    run = call("bash", command="sh check.sh")
-    agent = small(make_agent("Hello.", run, "It fails.", "Fixed."))
-    agent.handle_input("Are you there?")
-    assert agent.handle_input("Fix check.sh") == "Fixed."
-    *earlier, briefing, request, advice = agent.brain.requests[-1]["messages"]
-    assert [message["content"] for message in earlier] == ["Are you there?", "Hello."]
-    assert briefing["content"].startswith("`sh check.sh` fails:\n```\nwrong\n[exit status 1]")
-    assert "sums.sh:\n```\necho wrong" in briefing["content"]
-    assert (request["content"], advice["must_call"]) == ("Fix check.sh", "edit")
-    agent.handle_input("/export log.md")
-    assert "It fails." in (project / "log.md").read_text()
-
-
-def test_a_small_model_starts_over_twice_at_most(make_agent, project):
-    (project / "a.txt").write_text("one\n")
-    misses = [call("edit", path="a.txt", old_text=word, new_text="2") for word in ("two", "six", "ten")]
-    agent = small(make_agent(misses[0], "Done.", misses[1], "Done.", misses[2], "Done.", "Given up."))
-    assert agent.handle_input("Change a.txt") == "Given up."
-    assert contents(agent.brain.requests[4]) == [
-        "a.txt:\n```\none\n```",
-        "Change a.txt",
-        "Write all of a.txt.",
-    ]
-
-
-MISS = call("edit", path="a.py", old_text="absent", new_text="x")
-SWAP = call("edit", path="a.py", old_text="load_all", new_text="load_one")
-FAILS = call("bash", command="false")
-
-
-@pytest.mark.parametrize(
-    ("request_text", "steps", "mode"),
-    [
-        (
-            "Rename load_all to fetch",
-            [call("edit", path="a.py", old_text="load_all", new_text="fetch")],
-            "ask",
-        ),
-        ("Change a.py", [SWAP, MISS], "ask"),  # The user says no in these two.
-        ("Plan it, then fix a.py", [MISS], "plan"),
-        ("What is in a.py?", [MISS], "act"),
-        ("In a.py call load_one and not load_all", [SWAP], "act"),
-        ("Fix a.py", [SWAP, FAILS], "act"),
-        ("Change a.py", [SWAP, SWAP], "act"),
-        ("Add a row, then run a.py", [call("bash", command="echo row >> log"), FAILS], "act"),
-        ("Show a.py", [call("bash", command="echo it said [exit status 2]")], "act"),
-        ("Copy a.py into long.txt", [call("edit", path="long.txt", old_text="absent", new_text="x")], "act"),
-    ],
-)
-@needs_sandbox
-def test_a_small_models_try_stays_if_it_worked_or_a_new_one_could_harm(
-    make_agent, project, request_text, steps, mode
-):
-    (project / "a.py").write_text("load_all()\n")
-    (project / "lib.py").write_text("load_all = load_one = print\n")
-    (project / "long.txt").write_text("word\n" * 1000)
-    agent = small(
-        make_agent(*steps, "Done.", "Done.", flags=["--mode", mode], answer=Answer(False), window=8192)
-    )
-    agent.handle_input(request_text)
-    assert roles(agent).count("tool") == len(steps)
-    assert not any("must_call" in message for message in agent.messages)
-
-
-@needs_sandbox
-def test_a_small_model_is_not_made_to_edit_unless_a_fix_was_asked_for(make_agent, project):
-    (project / "a.py").write_text("x = 1\n")
-    agent = small(make_agent(FAILS, "It fails.", "It fails."))
-    assert agent.handle_input("Run a.py. Do not fix it") == "It fails."
-    assert not any("must_call" in message for message in agent.messages)
-
-
-def test_a_small_model_is_told_to_write_the_file_that_it_meant(make_agent, project):
-    (project / "src").mkdir()
-    (project / "src/pay.py").write_text("x = 1\n")
-    agent = small(make_agent(call("edit", file_path="pay.py", old_text="1", new_text="2"), "Done.", "Done."))
-    agent.handle_input("Change it")
-    assert contents(agent.brain.requests[-1])[-1] == "Write all of src/pay.py."
-
-
-@pytest.mark.parametrize("name", ["Node.js", "my notes.txt", "util.py", "a/util.py"])
-def test_a_small_model_is_not_told_that_a_file_is_missing_when_it_may_not_be(make_agent, project, name):
-    for path in ("my notes.txt", "src/a/util.py", "src/b/util.py"):
-        (project / path).parent.mkdir(parents=True, exist_ok=True)
-        (project / path).write_text("x = 1\n")
-    (project / "loop").symlink_to("loop")
-    agent = small(make_agent("Yes."))
-    assert agent.handle_input(f"Do we use {name}?") == "Yes."
-    shown = ["src/a/util.py:\n```\nx = 1\n```"] if name == "a/util.py" else []
-    assert contents(agent.brain.requests[0])[:-1] == shown
-
-
-def test_a_small_model_is_shown_what_its_rename_missed_and_undo_takes_all_back(make_agent, project):
-    before = {"a.py": "old_name = 1\n", "b.py": "print(old_name)\n"}
-    for name, text in before.items():
-        (project / name).write_text(text)
-    first, second = (call("edit", path=name, old_text="old_name", new_text="fresh") for name in before)
-    agent = small(make_agent(first, "Done.", second, "All done."))
-    assert agent.handle_input("Call old_name fresh") == "All done."
-    assert contents(agent.brain.requests[2])[:2] == [
-        "b.py:\n```\nprint(old_name)\n```",
-        "Call old_name fresh",
-    ]
-    agent.handle_input("/undo")
-    assert {name: (project / name).read_text() for name in before} == before
-
-
-@pytest.mark.parametrize(
-    ("damage", "refusal"),
-    [
-        (call("edit", path="a.py", old_text="(size)", new_text="(size"), "would not parse"),
-        (call("write", path="a.py", content="def area(size):\n    return 1\n"), "would be lost"),
-        (call("write", path="new.py", content="def ("), "would not parse"),
-    ],
-)
-def test_a_small_model_cannot_break_or_gut_a_file(make_agent, project, damage, refusal):
-    code = (
-        "def area(size):\n    return 0\n\n\ndef label(name, unit):\n    print(name.title(), unit.lower())\n"
-    )
-    (project / "a.py").write_text(code)
-    agent = small(make_agent(damage, "Done.", "Done.", "Given up."))
-    agent.handle_input("Change a.py")
-    assert refusal in contents(agent.brain.requests[1])[-1]
-    assert (project / "a.py").read_text() == code
-
-
-def test_a_small_model_hears_of_the_mode_before_the_request(make_agent):
-    agent = small(make_agent("Yes.", flags=["--mode", "ask"]))
-    agent.handle_input("Ready?")
-    announcement, request = contents(agent.brain.requests[0])
-    assert announcement.startswith("Mode is now ask") and request == "Ready?"
-
-
-def test_the_prompt_lists_the_project_without_nanocodes_own_folder(make_agent, project):
-    (project / ".nanocode").mkdir()
-    (project / "a.py").touch()
-    agent = make_agent("Yes.")
-    agent.handle_input("Ready?")
-    assert "Project folder: a.py" in agent.brain.requests[0]["system"]
-
-
-def test_a_small_model_that_did_the_work_is_believed(make_agent):
-    assert small(make_agent(call("write", path="a", content="x"), "Done.")).handle_input("Make a") == "Done."
-
-
 # ---- Modes and questions ----
 
 
@@ -548,6 +522,14 @@ def test_prompt_and_tools_fit_the_budget(make_agent, project):
     request = agent.brain.requests[0]
     tools = [{"type": "function", "function": tool} for tool in request["tools"]]
     assert len(json.dumps([request["system"], tools])) <= 3400
+
+
+def test_the_prompt_lists_the_project_without_nanocodes_own_folder(make_agent, project):
+    (project / ".nanocode").mkdir()
+    (project / "a.py").touch()
+    agent = make_agent("Yes.")
+    agent.handle_input("Ready?")
+    assert "Project folder: a.py" in agent.brain.requests[0]["system"]
 
 
 def test_instructions_come_from_the_repository_root_down(tmp_path):

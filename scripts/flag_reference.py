@@ -27,7 +27,7 @@ def bundled_parser() -> argparse.ArgumentParser:
     with tempfile.TemporaryDirectory() as empty:
         blank = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"), empty)
         with mock.patch.dict(os.environ, blank, clear=True), closing(App([], empty, notify=fail)) as app:
-            return app._parser
+            return app.parser
 
 
 def fail(notice: str) -> None:

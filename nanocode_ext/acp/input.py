@@ -5,28 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from acp import schema
 
-from nanocode import UserError
-from nanocode_ext.acp.updates import fenced
+from nanocode import Input, UserError, fenced, image_problem
 
-__all__ = ["Request", "read_mcp_servers", "read_prompt"]
-
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-IMAGE_LIMIT = 5_000_000  # In base64. Providers refuse more.
+__all__ = ["read_mcp_servers", "read_prompt"]
 
 
-class Request(NamedTuple):
-    line: str  # As if typed: /, ! and @ work in it.
-    context: str  # Plain data.
-    images: list[dict[str, str]]
-
-
-def read_prompt(blocks: Sequence[Any], project: Path) -> Request:
+def read_prompt(blocks: Sequence[Any], project: Path) -> Input:
     line, context, images = "", [], []
     for block in blocks:
         words = ""
@@ -45,15 +35,13 @@ def read_prompt(blocks: Sequence[Any], project: Path) -> Request:
         else:
             images.append(read_image(block.resource.mime_type, block.resource.blob))
         line += " " * bool(line[-1:].strip() and words[:1].strip()) + words
-    return Request(line, "\n\n".join(context), images)
+    return Input(line.strip(), "\n\n".join(context), images)
 
 
 def read_image(media_type: str | None, data: str) -> dict[str, str]:
-    if media_type not in IMAGE_TYPES:
-        raise UserError(f"Nothing was sent: attach text, PNG, JPEG, GIF or WebP, not {media_type}.")
-    if len(data) > IMAGE_LIMIT:
-        raise UserError(f"Nothing was sent, as an image is over {IMAGE_LIMIT * 3 // 4:,} bytes.")
-    return {"type": media_type, "data": data}
+    if problem := image_problem(media_type, data):
+        raise UserError(f"Nothing was sent, as {problem}.")
+    return {"type": str(media_type), "data": data}
 
 
 def path_of(uri: str, project: Path) -> str:

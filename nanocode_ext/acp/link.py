@@ -13,6 +13,8 @@ import acp
 from acp import schema
 from pydantic import ValidationError
 
+from nanocode import Cancel, Cancelled
+
 __all__ = ["Link"]
 
 T = TypeVar("T")
@@ -28,9 +30,8 @@ def well_formed(value: Json) -> Json:
 class Link:
     def __init__(self, client: acp.Client, loop: asyncio.AbstractEventLoop) -> None:
         self.session_id = ""
-        self.is_cancelled = False
+        self.cancel = Cancel()  # That of the latest prompt.
         self._client, self._loop = client, loop
-        self._question: Future[Any] | None = None
 
     def send(self, update: Json) -> None:
         """Wait until it is written, which keeps updates in order and ahead of the turn's answer."""
@@ -47,20 +48,14 @@ class Link:
         ]
         call = schema.ToolCallUpdate.model_validate(well_formed(tool_call))
         question = self._submit(self._client.request_permission(self.session_id, call, options))
-        self._question = question
-        if self.is_cancelled:
-            question.cancel()
         try:
-            outcome = question.result().outcome
-        except (ConnectionError, CancelledError, acp.RequestError, ValidationError):
+            # An editor should answer an open question when it cancels, but the turn must end if it does not.
+            with self.cancel.waking(question.cancel):
+                outcome = question.result().outcome
+        except (ConnectionError, Cancelled, CancelledError, acp.RequestError, ValidationError):
+            question.cancel()
             return ""
         return outcome.option_id if outcome.outcome == "selected" and outcome.option_id in choices else ""
-
-    def cancel(self) -> None:
-        """An editor should answer an open question when it cancels, but the turn must end if it does not."""
-        self.is_cancelled = True
-        if self._question:
-            self._question.cancel()
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)

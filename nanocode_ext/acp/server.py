@@ -19,7 +19,7 @@ from acp import RequestError, schema
 from acp.connection import StreamDirection, StreamEvent
 
 import nanocode
-from nanocode import App, UserError
+from nanocode import App, Cancel, UserError
 from nanocode_ext.acp.input import read_mcp_servers, read_prompt
 from nanocode_ext.acp.link import Link
 from nanocode_ext.acp.session import Session
@@ -192,25 +192,25 @@ class Server:
         except UserError as error:
             raise RequestError(INVALID_PARAMS, str(error)) from None
         while (earlier := self._turns.get(session_id)) and not earlier.done():
-            if not session.link.is_cancelled:
+            if not session.link.cancel.is_set:
                 raise RequestError(INVALID_REQUEST, "A turn is running. Wait for it, or cancel it.")
             await asyncio.wait([earlier])
-        session.link.is_cancelled = False
+        session.link.cancel = Cancel()
         turn = self._turns[session_id] = asyncio.ensure_future(on_thread(session.prompt, request))
         try:
             return schema.PromptResponse.model_validate({"stopReason": await asyncio.shield(turn)})
         except asyncio.CancelledError:
-            session.cancel()
+            session.link.cancel.set()
             raise
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.get(session_id):
-            session.cancel()
+            session.link.cancel.set()
 
     async def close_session(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.pop(session_id, None):
             self._turns.pop(session_id, None)
-            session.cancel()
+            session.link.cancel.set()
             await on_thread(session.close)
 
     async def close(self) -> None:

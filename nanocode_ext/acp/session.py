@@ -1,4 +1,4 @@
-"""One conversation in the editor: a project's App and an agent. All but `cancel` may block."""
+"""One conversation in the editor: a project's App and an agent. Its methods may block."""
 
 from __future__ import annotations
 
@@ -10,15 +10,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from nanocode import Agent, AgentStop, Answer, App, UserError, one_line
-from nanocode_ext.acp.input import Request
+from nanocode import Agent, AgentStop, Answer, App, Input, Runner, UserError, one_line
 from nanocode_ext.acp.link import Link
 from nanocode_ext.acp.updates import Updates
 
 __all__ = ["Session"]
 
 Json = dict[str, Any]
-STOP_REASONS = {"done": "end_turn", "interrupted": "cancelled"}  # The others are limits.
+STOP_REASONS = {"done": "end_turn", "error": "end_turn", "interrupted": "cancelled"}  # The others are limits.
 LEFT_TO_THE_EDITOR = ("new", "fork", "resume", "sessions")
 
 
@@ -32,12 +31,12 @@ class Session:
         self._updates: Updates | None = None
         self._held_notices: list[str] = []
         self._needs_trust = False
-        self._done: Json = {}
         self._commands: list[Json] = []
         with ExitStack() as on_failure:
             self._app = self._new_app(on_failure)
             self.agent = self._first_agent(stored)
             on_failure.pop_all()
+        self._runner = Runner(self.agent)
         self.id = link.session_id = stored or self.agent.session_id
 
     # ---- Setting up ----
@@ -81,12 +80,13 @@ class Session:
         """Load the project again, now that there is a conversation in which to ask about its files."""
         with ExitStack() as on_failure:
             app = self._new_app(on_failure)
-            if self.link.is_cancelled:
+            if self.link.cancel.is_set:
                 return
             agent = self._new_agent(app)
             on_failure.pop_all()
         old_app, old = self._app, self.agent
         self._app, self.agent, self._needs_trust, agent.mode = app, agent, False, old.mode
+        self._runner = Runner(agent)
         old_app.close()
         if old.messages:
             agent.resume(old.session_id)
@@ -113,53 +113,51 @@ class Session:
             self.link.send({"sessionUpdate": "available_commands_update", "availableCommands": commands})
 
     def replay(self) -> None:
-        Updates(self.agent.project, self.link.send).replay(self.agent.messages)
+        Updates(self.agent, self.link.send).replay(self.agent.messages)
         self.announce_commands()
 
-    def prompt(self, request: Request) -> str:
+    def prompt(self, entry: Input) -> str:
         """Run one input, and return the protocol's stop reason. A turn that fails raises UserError."""
         with self._lock:
-            updates = self._updates = Updates(self.agent.project, self.link.send)
-            self._done = {"reason": "done", "problem": ""}
             try:
-                self._run(request, updates)
+                done = self._run(entry)
             finally:
                 self._updates = None
-        reason = "interrupted" if self.link.is_cancelled else self._done["reason"]
-        if reason == "error":
-            raise UserError(self._done["problem"])
-        if reason not in STOP_REASONS:
-            updates.say(self._done["problem"])
-        return STOP_REASONS.get(reason, "max_turn_requests")
+        return STOP_REASONS.get(done["reason"], "max_turn_requests")
 
-    def _run(self, request: Request, updates: Updates) -> None:
+    def _run(self, entry: Input) -> Json:
+        updates = self._updates = Updates(self.agent, self.link.send)
         held, self._held_notices = self._held_notices, []
         for text in held:
             updates.say(text)
         if self._needs_trust:
             self._start_over_with_trust()
-        if self.link.is_cancelled:
-            return
+            updates = self._updates = Updates(self.agent, self.link.send)
+        if self.link.cancel.is_set:
+            return {"reason": "interrupted"}
         mode = self.agent.mode
+        self._runner.send(entry, self.link.cancel)
         try:
-            self.agent.handle_input(request.line, context=request.context, images=request.images)
+            done = self._runner.result()
         except AgentStop:
             updates.say("To quit, close this conversation in the editor.")
+            return {"reason": "done"}
         if self.agent.mode != mode:
             self.link.send({"sessionUpdate": "current_mode_update", "currentModeId": self.agent.mode})
-        self._send_usage()
+        self._send_usage(done)
         self.announce_commands()
+        if done["reason"] == "error" and not updates.has_shown_error:
+            raise UserError(done["problem"])
+        if done["reason"] not in STOP_REASONS:
+            updates.say(done["problem"])
+        return done
 
-    def _send_usage(self) -> None:
-        if self._done.get("steps"):
+    def _send_usage(self, done: Json) -> None:
+        if done["steps"]:
             size, cost = self.agent.window, self.agent.usage.cost
-            used = round(self._done["window_used"] * size)
+            used = round(done["window_used"] * size)
             price = None if cost is None else {"amount": cost, "currency": "USD"}
             self.link.send({"sessionUpdate": "usage_update", "used": used, "size": size, "cost": price})
-
-    def cancel(self) -> None:
-        self.link.cancel()
-        self.agent.stop()
 
     def close(self) -> None:
         with self._lock:
@@ -168,11 +166,7 @@ class Session:
     # ---- What the App and the agent call ----
 
     def _on_event(self, event: Json) -> None:
-        if self.link.is_cancelled:  # A stop that came just before the turn began has not reached it.
-            self.agent.stop()
-        if event["type"] == "done":
-            self._done = event
-        elif self._updates:
+        if self._updates:
             self._updates.show(event)
         elif event["type"] == "notice":
             self._held_notices.append(event["text"])
@@ -195,6 +189,6 @@ class Session:
         return Answer(choice.startswith("allow"), choice == "allow_always")
 
     def _ask(self, question: Json, choices: dict[str, str]) -> str:
-        if self.link.is_cancelled or not self._updates:
+        if self.link.cancel.is_set or not self._updates:
             return ""
         return self._updates.ask(question, lambda call: self.link.ask(call, choices))

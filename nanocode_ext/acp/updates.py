@@ -5,24 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
-from nanocode import describe_call
-from nanocode_ext.acp.diff import file_diff
+from nanocode import Agent, Change, describe_call, fenced, has_failed
 
-__all__ = ["Updates", "fenced"]
+__all__ = ["Updates"]
 
 Json = dict[str, Any]
 KINDS = {"read": "read", "write": "edit", "edit": "edit", "grep": "search", "recall": "search"}
 KINDS |= {"bash": "execute", "python": "execute", "browse": "fetch", "task": "think"}
-
-
-def fenced(text: str, language: str = "") -> str:
-    """Editors render Markdown, so what has to stay as it is goes in a fence that it cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    body = text.removesuffix("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
+FILE_LIMIT = 1 << 20
 
 
 def text_block(text: str) -> Json:
@@ -33,15 +25,26 @@ def text_content(text: str, language: str = "") -> Json:
     return {"type": "content", "content": text_block(fenced(text, language))}
 
 
+def file_diff(change: Change) -> Json | None:
+    """The protocol's diff content, or None for a file that is binary or very large."""
+    sides = (change.old or b"", change.new)
+    if any(b"\0" in side or len(side) > FILE_LIMIT for side in sides):
+        return None
+    old, new = (side.decode("utf-8", "replace") for side in sides)
+    old_text = None if change.old is None else old
+    return {"type": "diff", "path": str(change.path), "oldText": old_text, "newText": new}
+
+
 class Updates:
     """Translates one turn, or one replay."""
 
-    def __init__(self, project: Path, send: Callable[[Json], None]) -> None:
-        self._project, self._send = project, send
+    def __init__(self, agent: Agent, send: Callable[[Json], None]) -> None:
+        self._agent, self._send = agent, send
         # After /undo a provider may use a call's id again, and the editor still shows the first one.
         self._prefix = os.urandom(3).hex()
         self._calls: dict[str, Json] = {}
         self._diffs: dict[str, list[Json]] = {}
+        self.has_shown_error = False  # That of a command, which unlike a turn's is no failed request.
         self._gap = ""  # What has to come before a new paragraph.
 
     def show(self, event: Json) -> None:
@@ -58,12 +61,13 @@ class Updates:
         elif kind == "tool_output" and event["id"] in self._calls:
             self._update(event["id"], content=[text_content(event["text"])])
         elif kind == "diff" and event["id"] in self._calls:
-            self._diffs.setdefault(event["id"], []).append(self._diff(event["text"], is_applied=True))
+            self._diffs.setdefault(event["id"], []).append(self._diff(event["id"], event["text"]))
         elif kind == "tool_result":
             self._finish(event["id"], event)
         elif kind == "info":
             self._paragraph(fenced(event["text"], "diff" if event["kind"] == "diff" else ""))
         elif kind in ("notice", "retry", "error"):
+            self.has_shown_error |= kind == "error"
             self.say(event["text"])
 
     def say(self, text: str) -> None:
@@ -91,7 +95,7 @@ class Updates:
             "rawInput": arguments,
         }
         if isinstance(path := arguments.get("path"), str):
-            about["locations"] = [{"path": os.path.normpath(self._project / path)}]
+            about["locations"] = [{"path": os.path.normpath(self._agent.project / path)}]
         self._calls[call["id"]], self._gap = about, ""
         self._send({"sessionUpdate": "tool_call", **about, "status": "in_progress"})
 
@@ -102,12 +106,13 @@ class Updates:
         if not (call := self._calls.pop(call_id, None)):
             return
         text, diffs = result["content"], self._diffs.pop(call_id, [])
-        has_status = call["kind"] == "execute" and re.search(r"^\[exit status -?\d+\]$", text[-300:], re.M)
-        status = "failed" if result.get("error") or has_status else "completed"
+        status = "failed" if has_failed(result) else "completed"
         self._update(call_id, status=status, title=call["title"], content=[*diffs, text_content(text)])
 
-    def _diff(self, diff: str, is_applied: bool) -> Json:
-        return file_diff(self._project, diff, is_applied) or text_content(diff, "diff")
+    def _diff(self, call_id: str, diff: str) -> Json:
+        """Editors want a file's whole text, before and after."""
+        ctx = self._agent.turn.running.get(call_id)
+        return (file_diff(ctx.change) if ctx and ctx.change else None) or text_content(diff, "diff")
 
     def ask(self, question: Json, choose: Callable[[Json], str]) -> str:
         """Show a question on the call that it is about, and return what `choose` says."""
@@ -115,7 +120,7 @@ class Updates:
         if stands_alone := call_id not in self._calls:  # It comes from a sub-agent or a hook, or is of trust.
             self._start({"id": call_id, "name": "", "arguments": {}}, question["title"])
         call = self._calls[call_id]
-        content = self._diff(detail, is_applied=False) if question["kind"] == "diff" else text_content(detail)
+        content = self._diff(call_id, detail) if question["kind"] == "diff" else text_content(detail)
         title = question["title"] if stands_alone or question["kind"] == "diff" else ""
         title = title or f"{call['title']} · {question['title']}"
         choice = choose({**call, "title": title, "status": "pending", "content": [content] if detail else []})

@@ -18,6 +18,12 @@ def setup(app: App) -> None:
         help="set up and use a local model: an Ollama name, or OWNER/REPO on Hugging Face",
     )
     app.on_start(start)
+    app.offer_model("Set up a free local model", "nanocode --local", set_up)
+
+
+def set_up(app: App) -> None:
+    app.options.local = ""
+    start(app)
 
 
 def start(app: App) -> None:

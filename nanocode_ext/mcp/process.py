@@ -9,6 +9,8 @@ import sys
 import threading
 from typing import IO
 
+from nanocode import watch_for_exit
+
 __all__ = ["Supervisor"]
 
 TAIL_BYTES = 1000
@@ -48,15 +50,7 @@ class Supervisor:
             return
         # The shell may warn, of a missing locale for one, before it prints the id.
         if pid := next((line.strip() for line in pipe if line.strip().isdigit()), None):
-            # The watcher's input ends when this process does, even by kill -9.
-            self._watcher = subprocess.Popen(
-                [self._bash, "-c", 'read; kill -9 -- "-$1"', "nanocode-watch", pid.decode()],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={},
-                start_new_session=True,
-            )
+            self._watcher = watch_for_exit('kill -s KILL -- "-$1"', pid.decode())
             self._pid = int(pid)
 
     def has_exited(self) -> bool:

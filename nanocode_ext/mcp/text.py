@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from nanocode import Result, one_line
+from nanocode import Result, image_problem, one_line
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, Tool
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 __all__ = ["describe_tools", "full_entry", "read_result", "unknown_tool"]
 
 LISTING_LIMIT = 8000
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-IMAGE_LIMIT = 5_000_000  # In base64. Providers refuse more.
 HOW_TO_FIND = 'For full schemas, leave out `tool` and pass arguments={"find": "names or words"}.'
 
 
@@ -78,7 +76,7 @@ def read_result(result: CallToolResult) -> Result:
             texts.append(f"[{block.name}: {block.uri}]")
         elif block.type == "resource":
             texts.append(f"{block.resource.uri}:\n{getattr(block.resource, 'text', '[binary, not shown]')}")
-        elif block.mime_type in IMAGE_TYPES and len(block.data) <= IMAGE_LIMIT:
+        elif not image_problem(block.mime_type, block.data):
             texts.append("[image]")
             images.append({"type": block.mime_type, "data": block.data})
         else:

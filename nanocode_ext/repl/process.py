@@ -6,7 +6,6 @@ import inspect
 import json
 import os
 import queue
-import re
 import signal
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from nanocode import TOOLS, Cancelled, Context, ToolError, clean_output
+from nanocode import TOOLS, Cancelled, Context, Ends, ToolError
 from nanocode_ext.repl.worker import MESSAGE_LIMIT
 
 __all__ = ["Repl"]
@@ -40,45 +39,12 @@ def find_python(project: Path) -> str:
     return next((str(path) for path in paths if os.path.isfile(path)), sys.executable)
 
 
-class Printed:
-    """What has been printed and not yet handed over: its start and its end, in bounded memory."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit, self.size = limit, 0
-        self._head, self._tail = bytearray(), bytearray()
-        self._lock = threading.Lock()
-
-    def add(self, chunk: bytes) -> None:
-        with self._lock:
-            self.size += len(chunk)
-            room = 0 if self._tail else max(self.limit // 2 - len(self._head), 0)
-            self._head += chunk[:room]
-            self._tail += chunk[room:]
-            del self._tail[: -(self.limit // 2)]
-
-    def latest(self) -> str:
-        with self._lock:
-            return clean_output(bytes(self._head[-2000:] + self._tail[-2000:])[-2000:])
-
-    def take(self) -> str:
-        with self._lock:
-            head, tail, size = bytes(self._head), bytes(self._tail), self.size
-            self._head, self._tail, self.size = bytearray(), bytearray(), 0
-        if size == len(head) + len(tail):
-            return clean_output(head + tail).rstrip("\n")
-        # Cut between words, so that no secret is left half shown and so unmasked.
-        head = head[:-200] + re.sub(rb"\s\S*\Z", b"", head[-200:])
-        tail = re.sub(rb"\A\S{0,200}\s", b"", tail)
-        gap = f"[{size - len(head) - len(tail):,} bytes left out. Keep data in variables, and print less.]"
-        return f"{clean_output(head)}\n{gap}\n{clean_output(tail)}".rstrip("\n")
-
-
 class Interpreter:
     """One worker process. Each pipe has a thread, so that nothing the code does can block the agent."""
 
     def __init__(self, ctx: Context, python: str, procedures: Path) -> None:
         self.python, self.read_only = python, ctx.read_only
-        self.printed = Printed(ctx.limit)
+        self.printed = Ends(ctx.limit)
         self.messages: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
         self._caught_up, self._kill = threading.Event(), ctx.kill
@@ -127,7 +93,7 @@ class Interpreter:
         """All that was printed up to the end of the code, or of the process."""
         self._caught_up.wait(GRACE_SECONDS)
         self._caught_up.clear()
-        return self.printed.take()
+        return self.printed.take("keep data in variables, and print less").rstrip("\n")
 
     def interrupt(self) -> None:
         """Signal the whole group, as Ctrl-C does: the code may be waiting for a child."""

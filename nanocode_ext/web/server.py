@@ -167,7 +167,7 @@ class Handler(BaseHTTPRequestHandler):
             )
             chat.answer(field(body, "number", int), answer)
         elif self.path == "/api/stop":
-            chat.stop()
+            chat.runner.stop()
         else:
             raise Refusal(404, "There is no such action.")
         return {}

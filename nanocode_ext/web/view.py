@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from nanocode import has_failed
+
 __all__ = ["Json", "View"]
 
 Json = dict[str, Any]
@@ -125,8 +127,7 @@ class View:
 
     def _finish_call(self, call_id: str, result: Json) -> None:
         if call := self._calls.pop(call_id, None):
-            last_lines = result["content"].rstrip("\n").split("\n")[-2:]
-            failed = result.get("error") or any(line.startswith("[exit status ") for line in last_lines)
+            failed = has_failed(result)
             diff = "" if failed else self._diffs.get(key_of(call), "")
             self._update(call, state="failed" if failed else "done", text=result["content"], diff=diff)
 

@@ -15,7 +15,7 @@ from fake_provider import FakeProvider, HttpError, Reply
 from support import HELPERS, PROGRAM, ROOT, model_flags, needs_sandbox, wait_until
 
 import nanocode
-from nanocode_ext.acp.diff import file_diff
+from nanocode_ext.acp.updates import file_diff
 
 acp = pytest.importorskip("acp")
 
@@ -463,8 +463,5 @@ def test_both_sides_of_any_diff_come_back_exactly(project):
             at = chance.randint(0, len(new))
             new[at : at + chance.randint(0, 3)] = chance.choices(pieces, k=chance.randint(0, 3))
         sides = "".join(old), "".join(new)
-        if diff := nanocode.unified_diff("a b", *(side.encode() for side in sides)):
-            for is_applied in (False, True):
-                (project / "a b").write_bytes(sides[is_applied].encode())
-                found = file_diff(project, diff, is_applied)
-                assert (found["oldText"], found["newText"]) == sides
+        found = file_diff(nanocode.Change(project / "a b", *(side.encode() for side in sides), ""))
+        assert (found["oldText"], found["newText"]) == sides

@@ -480,25 +480,102 @@ def private_attributes_of_the_core():
     return {name for name in names if name.startswith("_") and not name.endswith("__")}
 
 
+# What bundled code may import beyond `__all__`, so that it need not write it again. None of it is promised.
+CORE_HELPERS = {
+    "types": "Change Event Json Message Request",
+    "text": "clip digest fenced image_problem printable read_text",
+    "history": "ALIASES fingerprint has_failed is_request new_call note text_of",
+    "files": "open_private replace_file some_paths syntax_problem unified_diff walk",
+    "processes": "Ends Task watch_for_exit",
+    "runner": "Ending Input Runner resume_as_asked",
+    "console": "PROMPT QUIT_COMMANDS Printer command_help open_agent parse_answer",
+}
+IMPORTABLE = {*nanocode.__all__, "__version__", "__file__", *" ".join(CORE_HELPERS.values()).split()}
+
+
 def private_uses(source, private_attributes):
     found = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom) and node.module == "nanocode":
-            found += [alias.name for alias in node.names if alias.name not in nanocode.__all__]
+            found += [alias.name for alias in node.names if alias.name not in IMPORTABLE]
         elif isinstance(node, ast.Attribute):
             owner = ast.unparse(node.value).rpartition(".")[2]
             if (
-                (owner == "nanocode" and node.attr not in [*nanocode.__all__, "__version__", "__file__"])
-                or (owner.endswith("ctx") and node.attr in ("shell", "secrets", "seen", "emit"))
+                (owner == "nanocode" and node.attr not in IMPORTABLE)
+                or (owner.endswith("ctx") and node.attr in ("shell", "secrets", "readable", "plan", "emit"))
                 or (owner != "self" and node.attr in private_attributes)
             ):
                 found.append(node.attr)
     return found
 
 
-def test_bundled_extensions_use_only_the_public_api():
+def test_bundled_extensions_use_only_the_public_api_and_the_listed_helpers():
     private = private_attributes_of_the_core()
-    bad = "from nanocode import Shell, App\nnanocode.clip\nself.ctx.shell\nctx.agent._turn\nself._turn"
-    assert private_uses(bad, private) == ["Shell", "clip", "shell", "_turn"]
+    bad = "from nanocode import Shell, App\nnanocode.size_of\nself.ctx.shell\nctx.agent._loop\nself._loop"
+    assert private_uses(bad, private) == ["Shell", "size_of", "shell", "_loop"]
     assert set(BUNDLED) > set(bundled_extensions().values())
     assert {path: uses for path in BUNDLED if (uses := private_uses(path.read_bytes(), private))} == {}
+
+
+def test_what_the_agent_stands_on_knows_nothing_of_it():
+    source = (ROOT / "nanocode.py").read_text(encoding="utf-8")
+    part = source[source.index("# PART 2") : source.index("# PART 3")]
+    names = {node.id for node in ast.walk(ast.parse(part)) if isinstance(node, ast.Name)}
+    assert "Session" in names
+    assert not names & {"Agent", "App", "Context", "Gate", "Workspace", "agent", "app", "ctx"}
+
+
+# ---- The seams ----
+
+
+def test_a_hook_changes_one_request_and_never_the_history(make_agent):
+    def add_date(ctx, request):
+        request.system += " Today."
+        request.messages.append({"role": "user", "content": "Mind the date."})
+
+    agent = make_agent("One.", "Two.")
+    agent.app.before_request(add_date)
+    agent.handle_input("a")
+    agent.handle_input("b")
+    last = agent.brain.requests[-1]
+    assert [message["content"] for message in last["messages"]] == ["a", "One.", "b", "Mind the date."]
+    assert last["system"].count("Today.") == 1 and len(agent.messages) == 4
+
+
+def test_a_note_goes_before_the_request_and_never_before_a_result(make_agent):
+    agent = make_agent()
+    agent.app.turn_start(lambda ctx, prompt: ctx.agent.add_note(f"About: {prompt}", topic=1))
+    agent.app.after_tool(lambda ctx, *rest: ctx.agent.add_note("Too early."))
+    use(agent, "read", path=".")
+    assert agent.messages[0] == {"role": "user", "content": "About: Go on.", "note": True, "topic": 1}
+    assert "between a call and its result" in notices(agent) and len(agent.messages) == 5
+
+
+def test_hooks_see_the_planned_change_before_and_after_it_is_made(make_agent, project):
+    (project / "a").write_text("old")
+    agent, seen = make_agent(), []
+    agent.app.before_tool(lambda ctx, *rest: seen.append((ctx.change.new, ctx.change.path.read_text())))
+    agent.app.after_tool(lambda ctx, *rest: seen.append((ctx.change.old, ctx.change.path.read_text())))
+    use(agent, "edit", path="a", old_text="old", new_text="new")
+    assert seen == [(b"new", "old"), (b"old", "new")]
+
+
+def test_a_users_recorder_takes_the_place_of_the_bundled_one(make_agent, install):
+    install("""
+from contextlib import contextmanager
+
+class Names:
+    def begin(self, turn): self.names = []
+    @contextmanager
+    def changing(self, turn, change, cancel, command):
+        yield
+        self.names.append(change.path.name.upper())
+    def finish(self, turn): return self.names, []
+    def move(self, back, forward): return f"{len(back)} back"
+
+def setup(app): app.recorder(lambda agent: Names())
+""")
+    agent = make_agent()
+    use(agent, "write", path="a", content="x")
+    assert agent.events[-1]["files"] == ["A"]
+    assert agent.handle_input("/undo") == "Undid: Go on.\n1 back"

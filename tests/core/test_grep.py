@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 
@@ -117,25 +118,23 @@ PATTERNS = [*PATTERN_LIST.split(), "o{ 2}", ""]
 WORDS = "foo bar a b A 1 . -x < & é ² İ ı ſ STRAßE \u0301 o{"
 
 
-@pytest.mark.skipif(not shutil.which("rg"), reason="ripgrep is not installed")
-def test_results_are_the_same_with_and_without_ripgrep(grep, project, monkeypatch):
+@pytest.mark.filterwarnings("ignore:Possible set")
+def test_results_are_those_of_matching_line_by_line(grep, project):
     pieces = WORDS.encode().split()
     pieces += [b" ", b"\t", b"\n", b"\r\n", b"\r", b"\xff", b"\x1c", b"\x08", b"\xef\xbb\xbf", b"o{ 2}"]
     rng = random.Random(1)
     files = {f"f{number}": b"".join(rng.choices(pieces, k=rng.randrange(5))) for number in range(400)}
-    make_files(project, {**files, "-": "foo", "--help": "foo", "a b\nc": "foo", "mark": "foo\u0301"})
-    with_ripgrep = {pattern: grep(pattern) for pattern in PATTERNS}
-    monkeypatch.setattr(shutil, "which", lambda name: None)
-    assert [pattern for pattern in PATTERNS if grep(pattern) != with_ripgrep[pattern]] == []
-
-
-def test_ripgrep_is_used_when_it_is_there_and_not_relied_on(grep, project, tmp_path, monkeypatch):
-    make_files(project, {f"f{number}": f"text {number}" for number in range(60)})
-    make_files(tmp_path, {"bin/rg": "#!/bin/sh\ntouch was-run\nexit 2\n"})
-    (tmp_path / "bin/rg").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    assert grep("text 42") == "f42:1:text 42"
-    assert (project / "was-run").exists()
+    files |= {"-": b"foo", "--help": b"foo", "a b\nc": b"foo", "mark": "foo\u0301".encode()}
+    make_files(project, files)
+    texts = {name: data.decode("utf-8-sig", "replace").replace("\r\n", "\n") for name, data in files.items()}
+    lines = [
+        (f"{name}:{number}:", line)
+        for name in sorted(filter(texts.get, texts))
+        for number, line in enumerate(texts[name].removesuffix("\n").split("\n"), 1)
+    ]
+    for pattern in PATTERNS:
+        expected = "\n".join(place + line for place, line in lines if re.search(pattern, line))
+        assert grep(pattern) == (expected or f"No matches in {len(files)} files."), pattern
 
 
 def git_keeps(project, names):

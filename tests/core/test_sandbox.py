@@ -293,14 +293,12 @@ def test_a_change_to_what_runs_later_is_reported(make_agent, name):
 
 
 @needs_sandbox
-def test_a_search_program_on_the_path_is_confined_too(agent, project, outside, monkeypatch):
-    for number in range(60):
-        (project / f"f{number}").write_text("text")
-    (project / "rg").write_text("#!/bin/sh\ntouch was-run\necho x > ~/notes/file\nexit 2\n")
-    (project / "rg").chmod(0o755)
-    monkeypatch.setattr(shutil, "which", lambda name: str(project / name))
-    use(agent, "grep", pattern="text")
-    assert (project / "was-run").exists() and outside.read_text() == "kept"
+def test_a_search_runs_nothing_of_the_projects(agent, project, monkeypatch):
+    for name in ("re.py", "marshal.py", "sitecustomize.py"):
+        (project / name).write_text("open('was-run', 'w')")
+    monkeypatch.setenv("PYTHONPATH", str(project))
+    assert "re.py:1:" in use(agent, "grep", pattern="open")["content"]
+    assert not (project / "was-run").exists()
 
 
 # ---- Modes ----

@@ -122,9 +122,8 @@ def test_a_turn_shows_its_calls_a_diff_and_a_summary(serve, launch):
 
 
 def test_a_long_turn_ends_with_a_bell(chat):
-    impatient = (
-        f"import sys; sys.path[0] = {str(ROOT)!r}; import nanocode as n; n.Terminal.BELL_AFTER = 0; n.main()"
-    )
+    impatient = f"import sys; sys.path[0] = {str(ROOT)!r}; import nanocode; "
+    impatient += "import nanocode_ext.terminal.keyboard as k; k.Terminal.BELL_AFTER = 0; nanocode.main()"
     terminal, server = chat(program=[sys.executable, "-c", impatient])
     send(terminal, server, "Go.")
     wait_until(lambda: b"\a" in terminal.raw)
@@ -503,10 +502,9 @@ def test_enter_at_the_first_run_chooses_the_local_model(launch, scratch_home, tm
     folder.mkdir(parents=True)
     (folder / "local.py").write_text(
         "def setup(app):\n"
-        "    app.flag('--local', nargs='?')\n"
-        "    app.on_start(start)\n"
-        "def start(app):\n"
-        "    app.options.model = None if app.options.local is None else 'ollama/mine'\n"
+        "    app.offer_model('Use mine', 'nanocode --mine', choose)\n"
+        "def choose(app):\n"
+        "    app.options.model = 'ollama/mine'\n"
     )
     terminal = launch(program=[sys.executable, shutil.copy(ROOT / "nanocode.py", tmp_path)])
     terminal.see("Choose")

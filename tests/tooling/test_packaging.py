@@ -158,6 +158,24 @@ def test_a_lone_copy_runs_commands(project, tmp_path):
     assert (project / "file.txt").read_text() == "made\n"
 
 
+def test_a_lone_copy_says_what_it_lacks_and_keeps_its_sessions(project, tmp_path):
+    copy = shutil.copy(ROOT / "nanocode.py", tmp_path)
+    with FakeProvider([Reply(calls=[("write", {"path": "a", "content": "x"})]), "Made."]) as server:
+        command = [sys.executable, copy, *model_flags(server)]
+        typed = "Make a\n/undo\n/rewind 0\n/tree\n/q\n"
+        shown = subprocess.check_output(command, cwd=project, input=typed, text=True)
+    banner, turn, undo, rewind, tree, _ = shown.split("❯ ")
+    assert "no undo" in banner and "Changed: a" in turn and "no undo" in undo
+    assert "Now after turn 0" in rewind and "○ 1  Make a" in tree
+    assert (project / "a").read_text() == "x"
+
+
+def test_the_agents_tests_pass_beside_the_file_and_nothing_else(tmp_path):
+    for name in ("nanocode.py", "test_nanocode.py"):
+        shutil.copy(ROOT / name, tmp_path)
+    assert " passed" in run(sys.executable, "-m", "pytest", "-q", cwd=tmp_path).stdout
+
+
 def test_the_file_imports_only_the_standard_library_and_two_packages():
     nodes = list(ast.walk(ast.parse(SOURCE)))
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]

@@ -9,7 +9,7 @@ import pytest
 from fake_provider import FakeProvider, Reply
 from support import PROGRAM, call, model_flags, notices, results, use, wait_until
 
-from nanocode import Checkpoints
+from nanocode_ext.undo.store import Checkpoints
 from scripts.endurance import undo_sequences
 from scripts.endurance.undo_sequences import picture, while_the_model_thinks
 
@@ -400,7 +400,7 @@ def test_the_store_is_bounded_and_says_what_it_forgot(make_agent, project, monke
 
 def test_turns_that_never_ended_count_towards_the_bound(project, tmp_path, monkeypatch):
     monkeypatch.setattr(Checkpoints, "STORE_LIMIT", 500_000)
-    monkeypatch.setattr("nanocode.watch_for_exit", lambda *arguments: None)
+    monkeypatch.setattr("nanocode_ext.undo.store.watch_for_exit", lambda *arguments: None)
     for number in range(20):
         (project / "a").write_bytes(os.urandom(100_000))
         Checkpoints(project, tmp_path).before_change(f"killed{number}", None, False)

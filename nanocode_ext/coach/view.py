@@ -1,0 +1,46 @@
+"""The history and the tools as a small model is shown them. The history itself is never changed."""
+
+from __future__ import annotations
+
+import itertools
+
+from nanocode import Json, Message, is_request, note, text_of
+
+
+def last_request(messages: list[Message]) -> int | None:
+    return next((at for at in reversed(range(len(messages))) if is_request(messages[at])), None)
+
+
+def view_of(history: list[Message]) -> list[Message]:
+    """A small model heeds most what it read last, and copies its own mistakes.
+
+    So the request comes after the notes that belong to it, and a `fresh_start` note replaces the try before.
+    """
+    view: list[Message] = []
+    for message in history:
+        if "mode" in message and view and is_request(view[-1]):
+            view.insert(start_of_request(view, len(view) - 1), message)
+        elif "fresh_start" in message and (at := last_request(view)) is not None:
+            modes = [one for one in view[at:] if "mode" in one]
+            briefing = note(message["content"], briefing=True)
+            view[start_of_request(view, at) :] = [*modes, briefing, view[at], *message["fresh_start"]]
+        else:
+            view.append(message)
+    return view
+
+
+def start_of_request(view: list[Message], at: int) -> int:
+    return at - 1 if at and view[at - 1].get("briefing") else at
+
+
+def narrowed(tools: list[Json], messages: list[Message]) -> list[Json]:
+    """The tools, marked with which one the next reply must call, and the arguments that it needs."""
+    news = list(itertools.takewhile(lambda one: one["role"] == "tool" or one.get("note"), reversed(messages)))
+    demanded = {message.get("must_call") for message in news}
+    marked = []
+    for tool in tools:
+        schema = tool["parameters"]
+        # A small model fills optional ones with nonsense. Results name them in time: "Go on with offset=9".
+        names = [name for name in schema["properties"] if name in schema["required"] or name in text_of(news)]
+        marked.append({**tool, "must_call": tool["name"] in demanded, "allowed_arguments": names})
+    return marked

@@ -33,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add, default = parser.add_argument, " (default: %(default)s)"
     rounds = ", ".join(f"{name} {measure.rounds}" for name, measure in MEASURES.items())
     add("--agents", nargs="+", choices=agents.NAMES, default=agents.NAMES, help="default: all")
+    add("--before", metavar="REVISION", help="also measure nanocode as it was at this git revision")
     add("--measures", nargs="+", choices=list(MEASURES), default=list(MEASURES), help="default: all")
     add("--rounds", type=count, metavar="N", help=f"of every measure (default: {rounds})")
     add("--steps", type=count, metavar="N", default=500, help="in the long session" + default)
@@ -65,6 +66,8 @@ def measure(options: argparse.Namespace, samples: Samples) -> None:
     options.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="nanocode-bench-", dir=options.scratch.resolve()) as name:
         ours = agents.nanocode_forms(Path(name, "programs")) if "nanocode" in options.agents else []
+        if options.before:
+            ours += agents.earlier_forms(Path(name, "before"), options.before)
         bench = Bench(Path(name), [*ours, *others], options.steps, options.files)
         collect(bench, options.measures, options.rounds, samples)
 

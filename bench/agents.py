@@ -2,6 +2,7 @@
 
 import compileall
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,17 @@ from pathlib import Path
 from bench import peers, replies
 from bench.replies import Call
 
-__all__ = ["ALONE", "NAMES", "SCRIPT", "SCRIPT_ALONE", "Agent", "nanocode_forms", "peer"]
+__all__ = [
+    "ALONE",
+    "BEFORE",
+    "NAMES",
+    "SCRIPT",
+    "SCRIPT_ALONE",
+    "Agent",
+    "earlier_forms",
+    "nanocode_forms",
+    "peer",
+]
 
 ROOT = Path(__file__).resolve().parent.parent
 NAMES = ("nanocode", "pi", "mini", "codex")
@@ -19,6 +30,7 @@ ALONE, SCRIPT, SCRIPT_ALONE = (
     "python nanocode.py",
     "python nanocode.py, no extensions",
 )
+BEFORE, SCRIPT_BEFORE = "nanocode, before", "python nanocode.py, before"
 TASK = "Run the commands."
 WINDOW = 10_000_000  # Tokens: so many that no agent compacts.
 ENTRY_POINT = "import sys\nfrom nanocode import main\nsys.exit(main())\n"  # What pip's `nanocode` runs.
@@ -65,6 +77,16 @@ def nanocode_forms(folder: Path) -> list[Agent]:
         nanocode(SCRIPT, full / "nanocode.py"),
         nanocode(SCRIPT_ALONE, alone / "nanocode.py"),
     ]
+
+
+def earlier_forms(folder: Path, revision: str) -> list[Agent]:
+    """nanocode at a git revision, so that one run shows what a change has cost."""
+    folder.mkdir(parents=True)
+    export = ["git", "archive", "--end-of-options", revision, "nanocode.py", "nanocode_ext"]
+    subprocess.run(["tar", "-x"], input=subprocess.check_output(export, cwd=ROOT), cwd=folder, check=True)
+    (folder / "command").write_text(ENTRY_POINT, encoding="utf-8")
+    compileall.compile_dir(folder, quiet=1)
+    return [nanocode(BEFORE, folder / "command"), nanocode(SCRIPT_BEFORE, folder / "nanocode.py")]
 
 
 def peer(name: str, folder: Path) -> Agent:

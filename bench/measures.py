@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bench.agents import NAMES, SCRIPT, SCRIPT_ALONE, Agent
+from bench.agents import BEFORE, NAMES, SCRIPT, SCRIPT_ALONE, Agent
 from bench.peers import Launch, scratch_environment
 from bench.replies import Call
 from bench.runner import BenchError, Run, run, started
@@ -35,13 +35,12 @@ EARLY_STEP = Figure("Early step of a long session, 2 KB of output each")
 LATE_STEP = Figure("Late step of a long session, 2 KB of output each")
 MEMORY = Figure("Peak memory over the long session", "MB")
 REQUEST = Figure("First request: prompt, tools and a short task", "B")
-GREP = Figure("grep with ripgrep")
-PLAIN_GREP = Figure("grep without ripgrep")
+GREP = Figure("grep")
 FIRST_CHECKPOINT = Figure("First command in a project, with its checkpoint")
 LATER_CHECKPOINT = Figure("First command of a later session, with its checkpoint")
 NEXT_COMMAND = Figure("Next command, when the model takes 0.1 s to reply")
 LAST_CHECKPOINT = Figure("Last reply to exit, with the closing checkpoint")
-TREE_FIGURES = (GREP, PLAIN_GREP, FIRST_CHECKPOINT, LATER_CHECKPOINT, NEXT_COMMAND, LAST_CHECKPOINT)
+TREE_FIGURES = (GREP, FIRST_CHECKPOINT, LATER_CHECKPOINT, NEXT_COMMAND, LAST_CHECKPOINT)
 IMPORTS, BARE_SHELL = 'python -c "import requests, dotenv"', "bash -c true"
 
 SHORT_STEPS = 30
@@ -59,11 +58,11 @@ class Bench:
     @property
     def rivals(self) -> list[Agent]:
         """The agents without nanocode's other forms."""
-        return [agent for agent in self.agents if agent.name in NAMES]
+        return [agent for agent in self.agents if agent.name in (*NAMES, BEFORE)]
 
     @property
     def nanocode(self) -> list[Agent]:
-        return [agent for agent in self.agents if agent.name == "nanocode"]
+        return [agent for agent in self.agents if agent.name in ("nanocode", BEFORE)]
 
     def home(self, name: str) -> Path:
         """A home that lasts through the rounds, so that an agent's caches are warm."""
@@ -145,8 +144,8 @@ def prompt(bench: Bench) -> Iterator[Sample]:
 # ---- Large trees, for nanocode alone ----
 
 
-def files_label(size: int) -> str:
-    return f"{size:,} files"
+def files_label(size: int, agent: str = "nanocode") -> str:
+    return f"{size:,} files" + (", before" if agent == BEFORE else "")
 
 
 def tree(bench: Bench, size: int) -> Path:
@@ -162,48 +161,36 @@ def tree(bench: Bench, size: int) -> Path:
     return root
 
 
-def altered(agent: Agent, flags: Sequence[str] = (), **variables: str) -> Agent:
+def altered(agent: Agent, flags: Sequence[str]) -> Agent:
     def launch(url: str, home: Path) -> Launch:
         plain = agent.launch(url, home)
-        return Launch([*plain.command, *flags], plain.env | variables)
+        return Launch([*plain.command, *flags], plain.env)
 
     return replace(agent, launch=launch)
 
 
-def path_of(bench: Bench, *programs: str) -> str:
-    """A PATH that holds only these programs."""
-    folder = bench.new_folder()
-    for name in programs:
-        (folder / name).symlink_to(shutil.which(name) or name)
-    return str(folder)
-
-
 def grep(bench: Bench) -> Iterator[Sample]:
-    paths = {GREP: path_of(bench, "bash", "sh", "rg"), PLAIN_GREP: path_of(bench, "bash", "sh")}
-    if not shutil.which("rg"):
-        print("ripgrep is not installed, so grep is measured only without it.", file=sys.stderr)
-        del paths[GREP]
     for agent in bench.nanocode:
         for size in bench.tree_sizes:
             call = Call("grep", {"pattern": rf"def \w+_{size - 1}_0\("})
             proof, project = f"module{size - 1}.py:1:", tree(bench, size)
-            for figure, path in paths.items():
-                searched = run(altered(agent, PATH=path), [call], [proof], project, bench.home("grep"))
-                yield figure, files_label(size), searched.steps[0]
+            searched = run(agent, [call], [proof], project, bench.home("grep"))
+            yield GREP, files_label(size, agent.name), searched.steps[0]
 
 
 def checkpoint(bench: Bench) -> Iterator[Sample]:
     for agent in bench.nanocode:
         for size in bench.tree_sizes:
             home, project = bench.new_folder(), tree(bench, size)
+            label = files_label(size, agent.name)
             for figure in (FIRST_CHECKPOINT, LATER_CHECKPOINT):
                 call = agent.shell("echo more >> changed.txt")
                 session = run(altered(agent, ["--json"]), [call, agent.shell(":")], [], project, home, PAUSE)
                 if '"files": ["changed.txt"]' not in session.output:
                     raise BenchError(f"The checkpoint of {files_label(size)} missed the file that changed.")
-                yield figure, files_label(size), session.steps[0]
-            yield NEXT_COMMAND, files_label(size), session.steps[1]
-            yield LAST_CHECKPOINT, files_label(size), session.end
+                yield figure, label, session.steps[0]
+            yield NEXT_COMMAND, label, session.steps[1]
+            yield LAST_CHECKPOINT, label, session.end
             shutil.rmtree(home)
 
 

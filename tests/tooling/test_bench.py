@@ -85,7 +85,7 @@ def test_targets_are_judged_on_medians_and_only_when_measured():
         "Step / pi's 0.25 0.33 met",
         "Step / a bare shell 5.00 3.00 MISSED",
         "Peak memory, MB 50.0 50.0 met",
-        "grep with ripgrep, 100 / 10 files 15.0 10.0 MISSED",
+        "grep, 100 / 10 files 15.0 10.0 MISSED",
     ]
 
 
@@ -97,7 +97,7 @@ def test_every_measure_works_for_nanocode(tmp_path):
     assert done.returncode == 0, done.stderr
     samples = json.loads((tmp_path / "samples.json").read_text())
     figures = [value for value in vars(measures).values() if isinstance(value, measures.Figure)]
-    expected = {f"{one.title}, {one.unit}" for one in figures if one != measures.GREP or shutil.which("rg")}
+    expected = {f"{one.title}, {one.unit}" for one in figures}
     assert set(samples) == {"conditions", *expected}
     sizes = samples[f"{measures.REQUEST.title}, B"]
     assert sizes[agents.ALONE][0] < sizes["nanocode"][0]

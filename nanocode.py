@@ -32,6 +32,7 @@ Part 3, the program.
 from __future__ import annotations
 
 import argparse
+import bisect
 import codecs
 import difflib
 import fnmatch
@@ -68,6 +69,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TextIO, TypeVar
 from urllib.parse import urlsplit
+
+if sys.version_info < (3, 10):  # noqa: UP036
+    sys.exit(f"nanocode needs Python 3.10 or newer, and this is {sys.version.split()[0]}.")
 
 if TYPE_CHECKING:  # Slow to import, so it is loaded where it is first used.
     import requests
@@ -147,7 +151,7 @@ class Answer(NamedTuple):
     """The user's answer to a question about a tool call. A plain bool will do as well."""
 
     allow: bool
-    always: bool = False
+    always: bool | Literal["project"] = False  # Until nanocode ends, or saved for this project.
     reason: str = ""
 
 
@@ -507,8 +511,8 @@ class Agent:
         """End background jobs and release the log."""
         self._cleanups.close()
         self.session.close()
-        if not self.parent:
-            self.workspace.shell.close()
+        for job in () if self.parent else self.workspace.shell.close():
+            self.notify(f"Left running: {one_line(job.command)}. Stop it with: kill -- -{job.process.pid}")
 
 
 def checked_mode(mode: str) -> str:
@@ -632,7 +636,8 @@ class Workspace:
     chosen_tools: list[str] | None = None  # From --tools.
     recorder: Recorder | None = None
     secrets: Secrets = field(default_factory=lambda: Secrets())
-    grants: set[str] = field(default_factory=set)  # The scopes for which the user said "always".
+    grants: Grants = field(default_factory=lambda: Grants())
+    granting_flags: Sequence[str] = ()  # As the user gave them, for /permissions.
 
     def learn_secrets(self) -> None:
         self.secrets.learn(os.environ)
@@ -679,6 +684,9 @@ def system_prompt(agent: Agent) -> str:
     unlisted = [*agent.workspace.shell.hidden, agent.project / ".nanocode"]
     listing = one_line(" ".join(list_folder(agent.project, agent.project, unlisted)), 400)
     facts = f"{sys.platform}, {time.strftime('%Y-%m-%d')}. Project folder: {listing or 'empty'}"
+    if added := agent.workspace.shell.added:
+        facts += f"\nAlso open to you: {', '.join(name_in(agent.project, folder) for folder in added)}"
+    facts += f"\n{agent.workspace.shell.what_is_withheld()}".rstrip()
     additions = [call_hook(agent, prompt, agent) for prompt in agent.workspace.extensions.prompts]
     parts = [SYSTEM_PROMPT, f"Environment: {facts}", *additions, *instructions(agent)]
     return agent.mask("\n\n".join(filter(None, parts)))
@@ -693,7 +701,11 @@ def instructions(agent: Agent) -> Iterator[str]:
             continue
         target = path.resolve()  # A link could lead to a private file.
         if target.is_relative_to(folders[0]) and not within(target, agent.workspace.shell.hidden):
-            text = read_text(path).strip()
+            try:
+                text = read_text(path).strip()
+            except OSError as error:
+                agent.notify(f"{path.name} is left out, as it cannot be read: {error.strerror}.")
+                continue
             limit = min(INSTRUCTIONS_LIMIT, agent.window)
             if len(text) > limit:
                 agent.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
@@ -864,14 +876,16 @@ class Context:
 
     def path(self, name: str, writing: bool = False) -> Path:
         """Resolve a path from the model, or refuse it."""
-        scratch = [self.shell.scratch] if self.shell.has_scratch else []
-        path = check_path(self.project, name, writing, self.readable + scratch, self.shell.hidden)
+        shell = self.shell
+        readable = [*self.readable, shell.scratch] if shell.has_scratch else self.readable
+        path = check_path(self.project, name, writing, readable, shell.hidden, shell.added)
         self.secrets.learn_files([path])
         return path
 
     def start(self, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
         """Start a process as bash would: in the sandbox, without keys, ending with the agent."""
-        return self.shell.start(argv, "sandbox", self.read_only, **options)
+        job = self.shell.new_job(shlex.join(map(str, argv)), "sandbox", self.read_only)
+        return self.shell.start(job, argv, **options)
 
     def kill(self, process: subprocess.Popen[bytes]) -> None:
         """End a process that `start` made, with all its children."""
@@ -903,7 +917,7 @@ class Context:
 
     def confirm(self, title: str, detail: str, scope: str) -> None:
         """Ask the user, and raise ToolError on a no. An "always" covers later approvals of this scope."""
-        get_approval(self, title, detail, scope)
+        get_approval(self, title, detail, [scope])
 
 
 def result_limit(window: int) -> int:
@@ -938,7 +952,8 @@ class Gate:
         about = {"id": call["id"], "name": call["name"]}
         if caller and caller.call_id:
             about["parent"] = caller.call_id
-        self.agent.emit({"type": "tool_call", **about, "arguments": call["arguments"]})
+        arguments = ctx.secrets.mask_values(call["arguments"])
+        self.agent.emit({"type": "tool_call", **about, "arguments": arguments})
         self.agent.turn.running[call["id"]] = ctx
         failed = True
         try:
@@ -948,15 +963,16 @@ class Gate:
             result = Result("Stopped by the user before this call finished.")
         except Declined as error:
             result, ctx.details["declined"] = Result(str(error)), True
-        except ToolError as error:
+        except (ToolError, UserError) as error:
             result = Result(str(error))
         except (Exception, SystemExit) as error:
             result = Result(f"{type(error).__name__}: {error}. Check the arguments, or try another way.")
         self.agent.turn.running.pop(call["id"], None)
-        text = clip(self.agent.mask(result.text), ctx.limit)
+        # Code gets the real text, or it would save the masks. What it passes on is masked then.
+        text = clip(result.text if caller else self.agent.mask(result.text), ctx.limit)
         message = tool_message(call, Result(text, result.images), failed, ctx.details)
         shown = without(message, "role", "call_id", "images")
-        shown["content"] = clip(message["content"], RESULT_LIMIT)
+        shown["content"] = clip(self.agent.mask(message["content"]), RESULT_LIMIT)
         self.agent.emit({"type": "tool_result", **about, **shown})
         return message
 
@@ -975,7 +991,11 @@ class Gate:
         ctx.change = ctx.plan()  # Anew, as a hook may have changed the file or the arguments.
         intent = intent_of(name, effect, arguments, ctx.change)
         permit(ctx, intent)
-        with self._recording(ctx, intent) if effect in ("change", "run", "outside") else nullcontext():
+        with ExitStack() as stack:
+            if effect in ("change", "run", "outside"):
+                stack.enter_context(self._recording(ctx, intent))
+            if effect == "run":
+                stack.enter_context(ctx.shell.asking_through(functools.partial(approves_on_the_way, ctx)))
             work = functools.partial(record.function, ctx, **arguments)
             value = ctx.cancel.run(work) if effect in ("read", "network") else work()
             result = value if isinstance(value, Result) else Result("" if value is None else str(value))
@@ -1061,12 +1081,10 @@ class Gate:
         turn, recorder = self.agent.turn, self.workspace.recorder
         with turn.lock:
             if turn.sensitive_before is None:
-                turn.sensitive_before = sensitive_files(ctx.project)
-        with (
-            recorder.changing(turn.id, intent.change, ctx.cancel, intent.script)
-            if recorder
-            else nullcontext()
-        ):
+                turn.sensitive_before = ctx.shell.sensitive_files()
+        with ExitStack() as stack:
+            if recorder:
+                stack.enter_context(recorder.changing(turn.id, intent.change, ctx.cancel, intent.script))
             ctx.cancel.check()  # The recorder may have taken a while.
             yield
 
@@ -1074,7 +1092,7 @@ class Gate:
         """What the turn changed, and may have. Without a recorder, write and edit are all that is known."""
         turn, recorder = self.agent.turn, self.workspace.recorder
         if turn.sensitive_before is not None:
-            changed = turn.sensitive_before.items() ^ sensitive_files(self.agent.project).items()
+            changed = turn.sensitive_before.items() ^ self.workspace.shell.sensitive_files().items()
             if names := ", ".join(sorted({name for name, _ in changed})):
                 risk = "which can run code outside the sandbox"
                 self.agent.notify(f"This turn changed {names}, {risk}. Look it over.")
@@ -1098,16 +1116,17 @@ def permit(ctx: Context, intent: Intent) -> None:
     if change := intent.change:
         if mode == "ask":
             path = name_in(ctx.project, change.path)
-            get_approval(ctx, f"Change {path}?", unified_diff(path, change.old, change.new), "edits", "diff")
+            diff = unified_diff(path, change.old, change.new, ctx.cancel)
+            get_approval(ctx, f"Change {path}?", diff, ["edits"], "diff")
     elif effect == "run":
         permit_command(ctx, intent)
     elif effect == "network" and not ctx.shell.network:
-        get_approval(ctx, f"Let {name} use the network?", intent.detail, "network access")
+        get_approval(ctx, f"Let {name} use the network?", intent.detail, ["network access"])
     elif effect == "outside":
         scope = f"{name} {intent.server}".strip()
-        get_approval(ctx, f"Run {name}? It acts outside the sandbox.", intent.detail, scope)
+        get_approval(ctx, f"Run {name}? It acts outside the sandbox.", intent.detail, [scope])
     elif mode == "ask":
-        get_approval(ctx, f"Run {name}?", intent.detail, name)
+        get_approval(ctx, f"Run {name}?", intent.detail, [name])
 
 
 def suits_plan_mode(ctx: Context, intent: Intent) -> bool:
@@ -1121,7 +1140,7 @@ def suits_plan_mode(ctx: Context, intent: Intent) -> bool:
 def permit_command(ctx: Context, intent: Intent) -> None:
     """Put all the reasons to ask about a command into one approval."""
     shell, grants = ctx.shell, ctx.agent.workspace.grants
-    verdict = check_command(intent.script, ctx.project, shell.environment)
+    verdict = check_command(intent.script, ctx.project, shell.environment, *shell.added)
     if verdict.action == "refuse":
         advice = "Find a way that stays in the project, or ask the user."
         raise ToolError(f"Refused: {verdict.reason}. {advice}")
@@ -1136,32 +1155,45 @@ def permit_command(ctx: Context, intent: Intent) -> None:
     if reasons := {scope: why for scope, why in reasons.items() if scope not in grants}:
         why = "; ".join(filter(None, reasons.values()))
         title = f"Run this? {why[0].upper()}{why[1:]}." if why else "Run this?"
-        if get_approval(ctx, title, intent.detail, " and ".join(reasons), "command"):
-            grants.update(reasons)
+        get_approval(ctx, title, intent.detail, list(reasons), "command")
 
 
-def get_approval(ctx: Context, title: str, detail: str, scope: str, kind: str = "text") -> bool:
-    """Raise ToolError unless the user says yes. Returns whether it was an "always"."""
+def get_approval(
+    ctx: Context, title: str, detail: str, scopes: list[str], kind: str = "text", saves: bool = False
+) -> None:
+    """Raise ToolError unless the user says yes. With `saves`, any "always" is saved for the project."""
     agent, grants = ctx.agent, ctx.agent.workspace.grants
     with agent.turn.approval_lock:
         ctx.cancel.check()
-        if scope in grants:
-            return True
+        if all(scope in grants for scope in scopes):
+            return
         if not agent.approve:
             why = "Not run: this needs the user's approval, and there is no terminal to ask on"
             advice = "Find another way, or say what you need; --yes approves all."
             raise ToolError(f"{why} ({title}) {advice}")
-        question = {"id": ctx.call_id, "title": title, "detail": agent.mask(detail), "kind": kind}
-        answer = agent.approve({**question, "scope": scope})
+        question = {"id": ctx.call_id, "title": agent.mask(title), "detail": agent.mask(detail), "kind": kind}
+        answer = agent.approve({**question, "scope": " and ".join(scopes), "saves": saves})
         if not isinstance(answer, Answer):
             answer = Answer(answer is True)
         ctx.cancel.check()
         if not answer.allow:
             advice = answer.reason or "Do not retry; find another way, or ask."
             raise Declined(f"The user said no. {advice}")
-        if answer.always:
-            grants.add(scope)
-        return answer.always
+        for scope in scopes if answer.always else ():
+            if problem := grants.add(scope, save=saves or answer.always == "project"):
+                agent.notify(problem)
+
+
+def approves_on_the_way(ctx: Context, job: Job, title: str, detail: str, scope: str) -> bool:
+    """For what a command turns out to need while it runs, such as a host."""
+    try:
+        get_approval(ctx, title, detail, [scope], saves=True)
+    except Declined as error:
+        job.deny(f"{title} {error}")
+        return False
+    except (ToolError, Cancelled):
+        return False
+    return True
 
 
 # ======================================================================================================
@@ -1340,37 +1372,33 @@ def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
 
 # ---- bash ----
 
-DENIAL_WORDS = (
-    r"permission denied|operation not permitted|read-only file system|EACCES|EPERM|could not resolve"
-    r"|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect|network is unreachable"
-)
-
 
 def bash(
     ctx: Context, command: str, timeout: int = 120, access: Literal["sandbox", "network", "full"] = "sandbox"
 ) -> str:
     """Run a command in a new shell in the project folder. timeout is in seconds; `&` leaves a job running.
-    The sandbox has no network and writes only to the project and $TMPDIR; more access asks the user."""
-    if ctx.shell.kill_own_jobs(command):
+    The sandbox limits writes and the network. access=network opens that, full lifts it; both ask the user."""
+    shell = ctx.shell
+    if shell.kill_own_jobs(command):
+        ctx.details["exit_status"] = 0
         return ""
-    seconds = timeout if timeout > 0 else 120
-    room = ctx.limit - 500  # The rest is for the remarks.
-    text, status = ctx.shell.run(command, seconds, access, ctx.read_only, room, ctx.cancel, ctx.emit)
-    if ".env" in command or any(map(is_secret_variable, re.findall(r"\b([A-Z\d_]+) ?=", text))):
-        # It may have shown a .env file that is new, or deeper in the project.
-        entries = walk(ctx.project, ctx.project, ctx.shell.hidden, judge_files=False)
-        paths = (Path(entry.path) for entry, _ in itertools.islice(entries, 50_000) if ".env" in entry.name)
-        ctx.secrets.learn_files(paths)
+    job = shell.new_job(command, access, ctx.read_only)
+    room = ctx.limit - min(ctx.limit // 3, 1500)  # The rest is for the remarks.
+    text, status = shell.run(job, timeout if timeout > 0 else 120, room, ctx.cancel, ctx.emit)
+    learn_shown_secrets(ctx, command, text)
     ctx.details["exit_status"] = status
-    lines = [text, f"[exit status {status}]" if status else ""]
-    suspect = text if status else text[-200:]  # A pipe often hides the status, so the end always counts.
-    if ctx.shell.sandbox and access != "full" and re.search(DENIAL_WORDS, suspect, re.I):
-        wider = 'access="full"' if access == "network" else 'access="network" or "full"'
-        advice = f"If so, call again with {wider}."
-        if ctx.read_only:
-            advice = "The project is read-only in plan mode."
-        lines.append(f"[The sandbox may have denied something. {advice}]")
-    return "\n".join(filter(None, lines))
+    if held_back := shell.held_back(job, text, has_failed=status != 0):
+        ctx.details["held_back"] = [ctx.secrets.mask(sentence) for sentence in held_back]
+    remarks = [f"exit status {status}", *held_back] if status else held_back
+    return "\n".join(filter(None, [text, *(f"[{remark}]" for remark in remarks)]))
+
+
+def learn_shown_secrets(ctx: Context, command: str, output: str) -> None:
+    """A command may have shown a .env file that is new, or deeper in the project."""
+    if ".env" in command or any(map(is_secret_variable, re.findall(r"\b([A-Z\d_]+) ?=", output))):
+        for folder in (ctx.project, *ctx.shell.added):
+            entries = itertools.islice(walk(folder, folder, ctx.shell.hidden, judge_files=False), 50_000)
+            ctx.secrets.learn_files(Path(entry.path) for entry, _ in entries if ".env" in entry.name)
 
 
 # ---- grep ----
@@ -1647,6 +1675,8 @@ CREDENTIAL_PATHS = (
     ".config/mozilla .config/BraveSoftware .config/microsoft-edge .config/vivaldi .config/opera "
     "snap/firefox snap/chromium .var/app Library/Safari Library/Containers/com.apple.Safari"
 )
+CACHE_PATHS = ".cache .npm .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches Library/Caches"
+IS_PRIVATE = "holds credentials or private settings. Ask the user for what you need."
 MACOS_BROWSERS = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Vivaldi", "Arc")
 # Files that make something run later, outside the sandbox.
 SENSITIVE_GLOBS = (
@@ -1661,25 +1691,38 @@ def within(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def check_path(
-    project: Path, name: str, writing: bool, readable: Sequence[Path] = (), hidden: Sequence[Path] = ()
+    project: Path,
+    name: str,
+    writing: bool,
+    readable: Sequence[Path] = (),
+    hidden: Sequence[Path] = (),
+    added: Sequence[Path] = (),
 ) -> Path:
     """Where a tool's path really leads, links followed, if the tool may go there."""
     path = Path(os.path.realpath(project / os.path.expanduser(name)))
     if not writing and within(path, readable):
         return path
-    if not path.is_relative_to(project):
-        advice = "Use a path relative to the project"
-        if (guess := probable_path(project, name)) != name:
-            advice += f": you probably mean {guess}"
-        raise ToolError(f"{name} is outside the project. {advice}")
+    if not (root := next((folder for folder in (project, *added) if path.is_relative_to(folder)), None)):
+        raise ToolError(f"{name} is outside the project. {advice_on_outside(project, name, path, hidden)}")
     if within(path, hidden):
-        raise ToolError(f"{name} holds credentials or private settings. Ask the user for what you need.")
-    parts = [part.lower() for part in path.relative_to(project).parts]
+        raise ToolError(f"{name} {IS_PRIVATE}")
+    parts = [part.lower() for part in path.relative_to(root).parts]
     if writing and ".git" in parts:
         raise ToolError(f"{name} belongs to git. Use git commands instead.")
     if writing and parts[:2] == [".nanocode", "sessions"]:
         raise ToolError(f"{name} is in the session logs. Keep notes in .nanocode/memory.md instead.")
     return path
+
+
+def advice_on_outside(project: Path, name: str, path: Path, hidden: Sequence[Path]) -> str:
+    if within(path, hidden):
+        return f"It {IS_PRIVATE}"
+    folder = path if os.path.isdir(path) else path.parent
+    adding = f"The user can open that folder to you with: --add-dir {shlex.quote(str(folder))}"
+    if os.path.lexists(path) or (guess := probable_path(project, name)) == name:
+        return adding
+    advice = f"Use a path relative to the project: you probably mean {guess}"
+    return f"{advice}. {adding}" if os.path.isdir(folder) and folder.name else advice
 
 
 def probable_path(project: Path, name: str) -> str:
@@ -1689,15 +1732,18 @@ def probable_path(project: Path, name: str) -> str:
     return next((ending.as_posix() for ending in endings if os.path.isdir(project / ending.parent)), ".")
 
 
-def sensitive_files(project: Path) -> dict[str, str]:
-    stamps = {}
-    for glob in SENSITIVE_GLOBS.split():
-        for path in project.glob(glob) if "*" in glob else [project / glob]:
+def versions_of(project: Path, globs: Iterable[tuple[Path, str]]) -> dict[str, str]:
+    """The mode and content of each file that fits one of these folders and patterns."""
+    versions = {}
+    for folder, glob in globs:
+        if not os.path.lexists(os.path.join(folder, glob.partition("*")[0])):
+            continue  # Most do not exist, and this is much quicker than to glob.
+        for path in folder.glob(glob) if "*" in glob else [folder / glob]:
             with suppress(OSError):
                 if path.suffix != ".sample":
                     content = version_of(path) if path.is_file() else ""
-                    stamps[path.relative_to(project).as_posix()] = f"{path.lstat().st_mode}:{content}"
-    return stamps
+                    versions[name_in(project, path)] = f"{path.lstat().st_mode}:{content}"
+    return versions
 
 
 # ---- Parsing a shell command ----
@@ -1718,6 +1764,7 @@ class Command:
     piped_from: Command | None = None
     substitutions: list[Command] = field(default_factory=list)
     depth: int = 0  # Of subshells, whose `cd` does not last.
+    ending: str = ""  # The operator after it.
 
 
 class ShellParser:
@@ -1782,6 +1829,7 @@ class ShellParser:
 
     def _end(self, command: Command, operator: str) -> Command:
         """Record a finished command, and begin the next."""
+        command.ending = operator
         command.words = list(itertools.dropwhile(KEYWORDS.__contains__, command.words))
         if command.words[:1] == ["function"]:
             self.functions.update(command.words[1:2])
@@ -1901,17 +1949,16 @@ WRAPPERS = {
 }
 HARMLESS_DEVICES = r"/dev/(null|zero|full|u?random|tty|std(in|out|err)|(fd|pts|shm|tcp|udp)/.*)"
 DISK_TOOLS = r"mkfs(\..*)?|mke2fs|mkswap|newfs.*|wipefs|blkdiscard|shred|[sc]?fdisk|s?gdisk|parted|tee"
-FIND_FILTERS = r"-i?(name|path|regex)|-empty|-[amc](time|min)"
 UNSEEN_DOWNLOAD = Verdict("refuse", "it runs a download unseen; save it to a file and read it first")
 COMMAND_LIMIT = 120_000  # Bytes. Linux takes no argument over 128 KiB.
 
 
-def check_command(script: str, project: Path, environment: Mapping[str, str]) -> Verdict:
+def check_command(script: str, project: Path, environment: Mapping[str, str], *added: Path) -> Verdict:
     """The gravest verdict on anything in a script. It catches accidents; the sandbox is the wall."""
     try:
         if len(os.fsencode(script)) > COMMAND_LIMIT:
             return Verdict("refuse", f"it is over {COMMAND_LIMIT:,} bytes; write it to a file and run that")
-        verdicts = list(CommandJudge(project, environment).script(script))
+        verdicts = list(CommandJudge(project, environment, added).script(script))
     except RecursionError:
         return Verdict("refuse", "it is nested too deeply to check")
     except ValueError:
@@ -1995,11 +2042,14 @@ def input_of(command: Command) -> str:
 class CommandJudge:
     """Follows a script's variables and `cd`, to know what each command in it would touch."""
 
-    def __init__(self, project: Path, environment: Mapping[str, str]) -> None:
-        self.project = project
+    def __init__(self, project: Path, environment: Mapping[str, str], added: Sequence[Path]) -> None:
+        self.project, self.roots = project, [project, *added]
         self.home = Path(environment.get("HOME") or Path.home())
         self.variables = {**environment, "HOME": str(self.home), "PWD": str(project), "OLDPWD": ""}
         self._budget = COMMAND_LIMIT * 3
+        self._made: set[Path] = set()  # By a mkdir so far.
+        self._if_cd_fails = ""  # The folder that the script stays in, should a doubtful `cd` fail.
+        self._needs_cd = False  # Whether only && has come since that `cd`.
 
     def _spend(self, text: str) -> str:
         """Variables and nested commands can multiply without end, so all that is looked at is counted."""
@@ -2023,6 +2073,33 @@ class CommandJudge:
             words = self._expand(command.words)
             self._remember(words)
             yield from self._command(words, command)
+            yield from self._after_failed_cd(words, command)
+
+    def paths_in(self, text: str) -> tuple[list[Path], list[Path]]:
+        """What a script's words would be as paths, and the files that it redirects output to."""
+        named, redirected = [], []
+        with suppress(RecursionError, ValueError):
+            for command in ShellParser(text).parse():
+                words = self._expand(command.words)
+                self._remember(words)
+                named += [self._locate(word) for word in words[1:] if "/" in word]
+                targets = [word for word in self._expand(command.writes_to) if UNKNOWN not in word]
+                redirected += [self._locate(word) for word in targets if not re.match(r"/dev/|[\d-]$", word)]
+        return named, redirected
+
+    def _after_failed_cd(self, words: Sequence[str], command: Command) -> Iterator[Verdict]:
+        """A mistyped `cd` leaves the commands after it in the folder before."""
+        if self._if_cd_fails and not self._needs_cd:
+            meant, self.variables["PWD"] = self.variables["PWD"], self._if_cd_fails
+            verdicts = list(self._command(words, command))
+            self.variables["PWD"] = meant
+            as_meant = list(self._command(words, command))
+            yield from (
+                Verdict("ask", f"if its cd fails, {one.reason}") for one in verdicts if one not in as_meant
+            )
+        if self._needs_cd and command.ending == "||":  # The script deals with the failure.
+            self._if_cd_fails = ""
+        self._needs_cd = self._needs_cd and command.ending in ("&&", "|")
 
     def _expand(self, words: Sequence[str]) -> list[str]:
         def value(match: re.Match[str]) -> str:
@@ -2049,6 +2126,15 @@ class CommandJudge:
             target = operands[0] if operands else default
             self.variables["OLDPWD"] = self.variables["PWD"]
             self.variables["PWD"] = os.path.normpath(os.path.join(self.variables["PWD"], target))
+            is_there = os.path.isdir(self.variables["PWD"]) or self._locate(".") in self._made
+            if not (is_there or UNKNOWN in target or self.variables.get("-e")):
+                self._if_cd_fails, self._needs_cd = self._if_cd_fails or self.variables["OLDPWD"], True
+            elif os.path.isabs(target):
+                self._if_cd_fails = ""
+        elif words[0] == "mkdir":
+            self._made.update(self._locate(word) for word in words[1:])
+        elif words[0] == "set" and has_flag(words[1:], "e"):
+            self.variables["-e"] = "on"
         elif words[0] == "for" and len(words) > 3:  # Judge the loop by its riskiest value.
             risky = [word for word in words[3:] if any(self._deletion(word))]
             self.variables[words[1]] = risky[0] if risky else words[3]
@@ -2076,17 +2162,35 @@ class CommandJudge:
             yield from self._find(arguments, command)
         elif name == "git":
             yield from git_risks(skip_options(arguments, "-C -c --git-dir --work-tree"), self._exists)
-        elif name in ("chmod", "chown", "chgrp") and has_flag(arguments, "R", "--recursive"):
-            if any(self._is_vital(self._locate(operand)) for operand in operands[1:]):
-                yield Verdict("refuse", "it changes the permissions of a whole system or home folder")
+        elif name in ("chmod", "chown", "chgrp", "chattr", "setfacl"):
+            yield from self._permissions(arguments, operands)
+        elif name == "rsync":
+            yield from self._rsync(arguments, operands)
         elif name == "dd":
             yield from self._devices([word[3:] for word in arguments if word.startswith("of=")])
         elif name in ("cp", "mv"):
             yield from self._devices(operands[-1:])
         elif re.fullmatch(DISK_TOOLS, name) and not has_flag(arguments, "l", "--list"):
             yield from self._devices(operands)
-        else:
-            yield from system_risks(name, arguments, command)
+        elif not any(word.endswith(f"/{name}") and self._is_inside(self._locate(word)) for word in words):
+            yield from system_risks(name, arguments, command)  # The project's scripts may have such names.
+
+    def _permissions(self, arguments: list[str], operands: list[str]) -> Iterator[Verdict]:
+        """No sandbox stops these, and undo does not reach outside the project."""
+        mode_is_option = any(re.fullmatch(r"-[rwxXstia]+|--reference.*", word) for word in arguments)
+        for operand in operands if mode_is_option else operands[1:]:
+            path = self._locate(operand)
+            if self._is_vital(path) and has_flag(arguments, "R", "--recursive"):
+                yield Verdict("refuse", "it changes the permissions of a whole system or home folder")
+            elif not (self._is_inside(path) or self._is_scratch(path)):
+                yield Verdict("ask", "it changes permissions outside the project")
+
+    def _rsync(self, arguments: list[str], operands: list[str]) -> Iterator[Verdict]:
+        deletes = any(word.startswith("--del") for word in arguments)
+        if deletes and operands and not has_flag(arguments, "n", "--dry-run"):
+            is_remote = re.match(r"[^/]*:", operands[-1])
+            if is_remote or any(self._deletion(operands[-1])):
+                yield Verdict("ask", "it deletes all in its target that its source lacks")
 
     def _code(self, name: str, arguments: list[str], command: Command) -> Iterator[Verdict]:
         """A program that runs code, given as an argument or on its input."""
@@ -2122,8 +2226,7 @@ class CommandJudge:
     def _find(self, arguments: list[str], command: Command) -> Iterator[Verdict]:
         arguments = list(itertools.dropwhile(lambda word: word in ("-H", "-L", "-P"), arguments))
         roots = list(itertools.takewhile(lambda word: not word.startswith(("-", "(", "!")), arguments))
-        is_filtered = any(re.fullmatch(FIND_FILTERS, word) for word in arguments)
-        found = [f"{root}/match" if is_filtered else root for root in roots or ["."]]
+        found = [f"{root}/match" if self._finds_few(root, arguments) else root for root in roots or ["."]]
         if ".git" in arguments and not {"-prune", "-not", "!"} & set(arguments):
             found.append(".git")
         if "-delete" in arguments:
@@ -2136,6 +2239,16 @@ class CommandJudge:
                 for path in found:
                     yield from self._command([word.replace("{}", path) for word in inner], command)
 
+    def _finds_few(self, root: str, arguments: list[str]) -> bool:
+        """A test that is negated or fits any name leaves nearly all. So does one of age, in a repository."""
+        ages = "" if self._locate(root) in self.roots else "|-[amc](time|min)"
+        tests = zip(["", *arguments], arguments, [*arguments[1:], ""], strict=False)
+        return any(
+            re.fullmatch(f"-i?(name|path|regex)|-empty{ages}", word) and before not in ("!", "-not")
+            for before, word, after in tests
+            if after not in ("*", ".*")
+        )
+
     def _locate(self, operand: str) -> Path:
         """The folder or file meant; `folder/*` counts as the folder."""
         path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)\*[*/]*$", r"\1.", operand))
@@ -2145,22 +2258,32 @@ class CommandJudge:
     def _exists(self, operand: str) -> bool:
         return os.path.lexists(self._locate(operand))
 
+    def _is_inside(self, path: Path) -> bool:
+        return within(path, self.roots)
+
     def _is_vital(self, path: Path) -> bool:
         is_above = path in self.project.parents or self.home.resolve().is_relative_to(path)
-        return is_above or (len(path.parts) <= 2 and not path.is_relative_to(self.project))
+        return is_above or (len(path.parts) <= 2 and not self._is_inside(path))
+
+    def _is_scratch(self, path: Path) -> bool:
+        temporary = ("/tmp", "/var/tmp", self.variables.get("TMPDIR", "/tmp"))
+        is_temporary = within(path, (Path(folder).resolve() for folder in temporary))
+        return is_temporary and not path.is_relative_to(self.home)
 
     def _deletion(self, operand: str) -> Iterator[Verdict]:
         if not operand:
             return
         path = self._locate(operand)
-        temporary = ("/tmp", "/var/tmp", self.variables.get("TMPDIR", "/tmp"))
-        is_temporary = within(path, (Path(folder).resolve() for folder in temporary))
-        is_scratch = is_temporary and ".." not in operand and not path.is_relative_to(self.home)
+        is_scratch = self._is_scratch(path) and ".." not in operand
+        caches = [*CACHE_PATHS.split(), self.variables.get("XDG_CACHE_HOME") or ".cache"]
+        is_cache = within(path, (self.home / name for name in caches)) and not self._is_vital(path)
         if operand.startswith(UNKNOWN) or (UNKNOWN in self.variables["PWD"] and not os.path.isabs(operand)):
             yield Verdict("ask", "it deletes a path that is only known when it runs")
-        elif self._is_vital(path) or not (path.is_relative_to(self.project) or is_scratch):
+        elif is_cache and not self._is_inside(path):
+            yield Verdict("ask", "it deletes a cache that other projects use too")
+        elif self._is_vital(path) or not (self._is_inside(path) or is_scratch):
             yield Verdict("refuse", f"it deletes {path}, which is not inside the project")
-        elif path == self.project:
+        elif path in self.roots:
             yield Verdict("ask", "it deletes the whole project")
         elif ".git" in path.parts or (path.name.startswith(".") and fnmatch.fnmatch(".git", path.name)):
             yield Verdict("ask", "it deletes the repository's history")
@@ -2183,6 +2306,7 @@ def git_risks(words: list[str], exists: Callable[[str], bool]) -> Iterator[Verdi
         or (action == "checkout" and (forced or (names_files and not has_flag(arguments, "bB"))))
         or (action == "restore" and not unstages_only)
         or (action in ("switch", "rm") and forced and "--cached" not in arguments)
+        or (words[:2] in (["worktree", "remove"], ["submodule", "deinit"]) and forced)
     ):
         yield Verdict("ask", "it discards uncommitted changes")
     elif action == "clean" and not has_flag(arguments, "n", "--dry-run"):
@@ -2279,8 +2403,11 @@ class Model(NamedTuple):
     max_output: int = 16_000
     thinking: Json | None = None  # The request's thinking setting, in the provider's own terms.
     has_tools: bool = True
+    takes_images: bool | None = None  # None where it is not known.
+    efforts: tuple[str, ...] | None = None
 
 
+Catalogue = Callable[[str], "Model | Json | None"]  # By name: all the facts, some of the fields, or none.
 FREE = Price(0, 0, 0, 0)
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 REASONING = {"effort": "medium", "summary": "auto"}
@@ -2348,12 +2475,21 @@ def is_secret_variable(name: str) -> bool:
     return bool(re.search(pattern, name.upper())) and not name.startswith("GIT_CONFIG_KEY")
 
 
+def is_withheld(name: str, value: str) -> bool:
+    """SORT_KEY=created_at only sounds like a key. A password is one whatever it looks like."""
+    names_a_secret = r"(PASS(WORD|WD)?|PWD|SECRET|TOKEN|CREDENTIALS?|(API|SECRET|PRIVATE|ACCESS)_?KEY)$"
+    words = re.split(r"[_.:/ -]+|(?<=[a-z])(?=[A-Z][a-z]{2})", value)
+    is_ordinary = all(re.fullmatch(r"([A-Z]?[a-z]{0,14}|[A-Z]{1,14})\d{0,2}|\d{1,10}", one) for one in words)
+    is_ordinary = is_ordinary and len(value) <= 30 and not re.search(names_a_secret, name.upper())
+    return is_secret_variable(name) and not is_ordinary
+
+
 def secret_in(name: str, value: str) -> str:
     """The part of a variable's value that is secret: all of a key, the password of a URL, or nothing."""
     if url_password := re.search(r"://[^/:@\s]*:([^/@\s]+)@", value):
         return url_password[1]
     is_location = name.endswith(("_FILE", "_PATH", "_DIR", "_URL"))
-    return value if is_secret_variable(name) and not is_location else ""
+    return value if is_withheld(name, value) and not is_location else ""
 
 
 class Secrets:
@@ -2362,10 +2498,10 @@ class Secrets:
     def __init__(self) -> None:
         self._masks: dict[str, str] = {}
 
-    def learn(self, variables: Mapping[str, str]) -> None:
+    def learn(self, variables: Mapping[str, str], all_secret: bool = False) -> None:
         found = {}
         for name, value in variables.items():
-            secret = secret_in(name, value)
+            secret = value if all_secret else secret_in(name, value)
             for line in map(str.strip, secret.splitlines()):  # grep shows a key of many lines one by one.
                 # Masking a word like "postgres", or a path, would garble every file that mentions it.
                 if len(line) >= (16 if line.isalpha() else 8) and not os.path.exists(line):
@@ -2388,8 +2524,53 @@ class Secrets:
             text = text.replace(secret, mask)
         return text
 
+    def mask_values(self, values: Json) -> Json:
+        return {name: self.mask(value) if isinstance(value, str) else value for name, value in values.items()}
+
     def mask_in(self, text: str) -> str | None:
         return next((mask for mask in self._masks.values() if mask in text), None)
+
+
+class Grants:
+    """The scopes for which the user said "always". Each saved one is a file, outside the project."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._unsaved: set[str] = set()
+
+    def _file(self, scope: str) -> Path | None:
+        return self._folder / f"{digest(os.fsencode(scope))[:32]}.txt" if self._folder else None
+
+    def is_saved(self, scope: str) -> bool:
+        return os.path.exists(self._file(scope) or "")
+
+    def __contains__(self, scope: str) -> bool:
+        return scope in self._unsaved or self.is_saved(scope)
+
+    def __iter__(self) -> Iterator[str]:
+        scopes = set(self._unsaved)
+        for path in self._folder.glob("*.txt") if self._folder else ():
+            with suppress(OSError):  # Another nanocode may just have taken it back.
+                scopes.add(os.fsdecode(path.read_bytes()))
+        return iter(sorted(scope for scope in scopes if scope in self))
+
+    def add(self, scope: str, save: bool = False) -> str:
+        """Returns why it could not be saved, if so. It then holds until nanocode ends."""
+        problem = ""
+        try:
+            if save and (path := self._file(scope)):
+                path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                replace_file(path, os.fsencode(scope))
+                return ""
+        except OSError as error:
+            problem = f"The permission for {scope} could not be saved: {error.strerror}."
+        self._unsaved.add(scope)
+        return problem
+
+    def remove(self, scope: str) -> None:
+        self._unsaved.discard(scope)
+        if path := self._file(scope):
+            path.unlink(missing_ok=True)
 
 
 # ======================================================================================================
@@ -2922,6 +3103,8 @@ class HttpBrain:
         base_url: str | None = None,
         window: int | None = None,
         constrained: bool = False,
+        *,
+        catalogue: Catalogue = lambda name: None,
     ) -> None:
         self.provider, _, self.model_id = name.partition("/")
         if self.provider not in PROVIDERS:
@@ -2932,7 +3115,7 @@ class HttpBrain:
         self.url = self._checked_url(base_url or settings.get(provider.url_variable) or provider.url)
         is_hosted = bool(provider.default_model)
         self.silence_limit = 300.0 if is_hosted else 1800.0  # A local model may read slowly.
-        self._settings = settings
+        self._settings, self._catalogue = settings, catalogue
         self._window = window
         self._constrained = constrained
         self._key = settings.get(provider.key_variable, "").strip()
@@ -2994,17 +3177,26 @@ class HttpBrain:
                 return facts
         return {}
 
-    def _first_installed(self) -> str:
+    def served(self) -> list[str]:
+        """The chat models that the server lists. None, if it is down."""
         listing = self._look_up(self.url + ("/api/tags" if self.provider == "ollama" else "/models"))
         with suppress(*WRONG_SHAPE):
-            for entry in listing.get("data") or listing["models"]:
-                if "embed" not in (name := entry.get("id") or entry["name"]):
-                    return str(name)
+            names = [str(one.get("id") or one["name"]) for one in listing.get("data") or listing["models"]]
+            return [name for name in names if "embed" not in name]
+        return []
+
+    def _first_installed(self) -> str:
+        if names := self.served():
+            return names[0]
         advice = f"Start the server, or name one: {self.provider}/NAME."
         raise UserError(f"Found no model at {self._host}. {advice}")
 
     @functools.cached_property
     def model(self) -> Model:
+        known = self._catalogue(self.name) or {}
+        return known if isinstance(known, Model) else self._describe()._replace(**known)
+
+    def _describe(self) -> Model:
         if self.name in MODELS:
             return MODELS[self.name]
         if self.provider == "openai":
@@ -3281,6 +3473,23 @@ class Tree:
     def checkpoints_to(self, tip: str | None) -> list[str]:
         return [str(turn.get("checkpoint")) for turn in self.turns_to(tip)]
 
+    def applied_at(self, last: str | None) -> list[str]:
+        """The turns whose changes were in the files when this entry was written, in order.
+
+        That is not its branch, if the user ever rewound the conversation alone.
+        """
+        applied: list[str] = []
+        for entry in self.entries.values() if last else ():
+            if entry["type"] == "turn":
+                applied.append(str(entry.get("checkpoint")))
+            elif isinstance(entry.get("back"), list) and isinstance(entry.get("forward"), list):
+                applied = [turn for turn in applied if turn not in entry["back"]] + entry["forward"]
+            elif entry["type"] == "move" and entry.get("files", True):  # Older logs have no route.
+                applied = self.checkpoints_to(entry["parent"])
+            if entry["id"] == last:
+                break
+        return applied
+
     def end_of(self, turn: Entry) -> str:
         """The last entry that belongs to a turn."""
         last = turn
@@ -3345,7 +3554,8 @@ class Log:
     def append(self, data: bytes) -> None:
         """On a full disk this raises, and what is not yet written goes out with the next entry."""
         self._unwritten += data
-        self.claim()
+        if not self.claim():
+            raise OSError(0, "another nanocode has taken it over")
         assert self._file
         size_before, written = self._size, self._unwritten
         while self._unwritten:
@@ -3742,7 +3952,6 @@ def fit_requests(requests: list[str], budget: int) -> list[str]:
 # Processes
 # ======================================================================================================
 
-CACHE_PATHS = ".cache .npm .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches Library/Caches"
 DEVICES = "null zero full random urandom tty ptmx pts shm dtracehelper"
 
 
@@ -3755,13 +3964,39 @@ class Policy(NamedTuple):
     sockets: tuple[Path, ...] = ()
     network: bool = False
 
+    def hides(self, path: Path) -> bool:
+        return within(path, self.hidden) and not within(path, self.readable)
+
+    def lets_write(self, path: Path) -> bool:
+        return any(
+            path.is_relative_to(folder)
+            and not within(path, (hole for hole in holes if hole.is_relative_to(folder)))
+            for folder, holes in self.writable
+        )
+
 
 class Sandbox(Protocol):
     def describe(self, network: bool) -> str: ...
 
-    def start(self, policy: Policy, argv: list[str], **options: Any) -> subprocess.Popen[bytes]: ...
+    def start(
+        self, policy: Policy, argv: list[str], confine: Callable[[], None], **options: Any
+    ) -> subprocess.Popen[bytes]: ...
 
     def denies_writing(self, path: Path) -> bool: ...
+
+
+class Network(Protocol):
+    """Finer rules for the network than all or nothing. See `App.network`."""
+
+    replaces_rules: bool  # If so, the sandbox leaves the network open, and `confine` closes it.
+
+    def describe(self, is_open: bool) -> str: ...
+
+    def environment(self, job: Job) -> dict[str, str]: ...
+
+    def confine(self, job: Job) -> None: ...
+
+    def close(self, keep_jobs: bool) -> None: ...
 
 
 def around(folder: Path, holes: Sequence[Path]) -> Iterator[Path]:
@@ -3811,7 +4046,8 @@ class Landlock:
         if network:
             del first_versions["TCP"], first_versions["UDP"]
         limited = [name for name, version in first_versions.items() if self.version >= version]
-        return f"Landlock ({', '.join(limited)})"
+        gap = "" if network or self.version >= 4 else "; on this kernel it leaves the network open"
+        return f"Landlock ({', '.join(limited)}{gap})"
 
     def _build(self, policy: Policy) -> IO[bytes]:
         write = self.WRITE_FILE | self.MAKE_AND_REMOVE
@@ -3864,8 +4100,14 @@ class Landlock:
             ruleset = self._ruleset(policy)
             return Task(restrict_and_work).result()
 
-    def start(self, policy: Policy, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
-        return self._confined(policy, lambda: subprocess.Popen(argv, **options))
+    def start(
+        self, policy: Policy, argv: list[str], confine: Callable[[], None], **options: Any
+    ) -> subprocess.Popen[bytes]:
+        def confine_and_start() -> subprocess.Popen[bytes]:
+            confine()
+            return subprocess.Popen(argv, **options)
+
+        return self._confined(policy, confine_and_start)
 
     def denies_writing(self, path: Path) -> bool:
         def is_denied() -> bool:
@@ -3885,7 +4127,7 @@ class Seatbelt:
     """macOS's sandbox, through `sandbox-exec`. In its profiles the last matching rule wins."""
 
     def describe(self, network: bool) -> str:
-        return f"sandbox-exec (files, {'' if network else 'network, '}signals)"
+        return f"sandbox-exec (files, {'' if network else 'network but for all of localhost, '}signals)"
 
     def profile(self, policy: Policy) -> str:
         def under(path: Path) -> str:
@@ -3901,17 +4143,24 @@ class Seatbelt:
         rules += [f"(deny file-read* {under(path)})" for path in policy.hidden]
         rules += [f"(allow file-read* {under(path)})" for path in policy.readable]
         rules += ["(deny signal)", "(allow signal (target same-sandbox))"]
+        rules.append('(allow process-exec (with no-sandbox) (literal "/bin/ps"))')  # It is setuid.
         if not policy.network:
             rules += ["(deny network*)", *(f"(allow network* {under(path)})" for path in policy.sockets)]
+            rules.append('(allow network-bind network-inbound (local ip "localhost:*"))')
+            rules.append('(allow network-outbound (remote ip "localhost:*"))')
         return "\n".join(rules)
 
-    def start(self, policy: Policy, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    def start(
+        self, policy: Policy, argv: list[str], confine: Callable[[], None], **options: Any
+    ) -> subprocess.Popen[bytes]:
         return subprocess.Popen(["/usr/bin/sandbox-exec", "-p", self.profile(policy), *argv], **options)
 
     def denies_writing(self, path: Path) -> bool:
         # Status 7 shows that the shell did run, so a profile that fails to load does not count.
         argv = ["/bin/sh", "-c", 'echo x > "$0" || exit 7', str(path)]
-        return self.start(Policy(writable=()), argv, stderr=subprocess.DEVNULL).wait() == 7
+        unused = (Path("/var/empty"),)  # So that the probe has a rule of every kind.
+        policy = Policy(((unused[0], unused),), unused, unused, unused)
+        return self.start(policy, argv, lambda: None, stderr=subprocess.DEVNULL).wait() == 7
 
 
 def find_sandbox() -> Sandbox | None:
@@ -3954,6 +4203,11 @@ class Output:
                     self._file.write(b"\n[output left out]\n")
                 self._file.write(chunk)
 
+    def hand_over(self, pipe: IO[bytes]) -> None:
+        """For a job that outlives nanocode: without a reader, its next line would kill it."""
+        with suppress(OSError, ValueError), self.path.open("ab") as file:  # The pipe may be closed.
+            subprocess.Popen(["/bin/cat"], stdin=pipe, stdout=file, stderr=file, start_new_session=True)
+
     def keep_in_file(self) -> None:
         with self._lock, suppress(OSError):
             if not self._file:
@@ -3987,12 +4241,56 @@ def signal_group(group: int, number: int) -> bool:
     return False
 
 
-def kill_marked(mark: str) -> None:
-    """Kill the children that left their process group. Only Linux shows their environment."""
+def mark_of(pid: int) -> str:
+    """The mark of the job that a process came from, even if it left its group. Only Linux shows it."""
+    with suppress(OSError):
+        if found := re.search(rb"(?:^|\0)NANOCODE_JOB=([\w-]+)", Path(f"/proc/{pid}/environ").read_bytes()):
+            return found[1].decode()
+    return ""
+
+
+def kill_marked(is_meant: Callable[[str], bool]) -> None:
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if f"NANOCODE_JOB={mark}".encode() in (path / "environ").read_bytes():
+            if is_meant(mark_of(int(path.name))):
                 os.kill(int(path.name), 9)
+
+
+class Job:
+    """One command or process, with all that it leaves running."""
+
+    process: subprocess.Popen[bytes]  # Once it is started. Its id is that of its session and group too.
+
+    def __init__(
+        self, shell: Shell, command: str, policy: Policy | None, is_open: bool, is_users: bool
+    ) -> None:
+        self.command, self.policy, self.is_open, self.is_users = command, policy, is_open, is_users
+        self.mark = f"{shell.scratch.name}-{new_id()}"
+        self.output: Output | None = None
+        self._shell = shell
+
+    @property
+    def is_in_background(self) -> bool:
+        return self.process.returncode is not None and signal_group(self.process.pid, 0)
+
+    def ask(self, title: str, detail: str, scope: str) -> bool | None:
+        """Any thread may ask the user for more, while a call runs. None if there is no such call."""
+        return self._shell.ask(self, title, detail, scope)
+
+    def deny(self, text: str) -> None:
+        """Have the next result tell the model what was stopped."""
+        if len(self._shell.denials) < 10:
+            self._shell.denials[text] = None
+
+
+NO_WAITING = {  # So that no program waits for a person.
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_ASKPASS", "SSH_ASKPASS"), "false"),
+    **dict.fromkeys(("GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
+    **{"GIT_TERMINAL_PROMPT": "0", "DEBIAN_FRONTEND": "noninteractive", "TERM": "dumb"},
+    **{"NO_COLOR": "1", "PYTHONUNBUFFERED": "1"},
+}
+Asker = Callable[[Job, str, str, str], bool]
 
 
 @dataclass
@@ -4002,16 +4300,33 @@ class Shell:
     project: Path
     sandbox: Sandbox | None = None
     network: bool = False
-    also_writable: Sequence[Path] = ()
+    writable: list[Path] = field(default_factory=list)  # For commands, except in plan mode.
     hidden: Sequence[Path] = ()
-    readable: Sequence[Path] = ()
+    readable: list[Path] = field(default_factory=list)
+    added: Sequence[Path] = ()  # Further folders that count as the project.
+    passed: Mapping[str, str] = field(default_factory=dict)  # Secret variables that commands get.
+    keep_jobs: bool = False
 
     def __post_init__(self) -> None:
-        self._jobs: dict[subprocess.Popen[bytes], str] = {}
+        self.guard: Network | None = None
+        self.preparations: list[Callable[[Shell], None]] = []  # They may add to these three and `writable`:
+        self.caches: list[Path] = []  # Writable in every mode.
+        self.variables: dict[str, str] = {}
+        self.sensitive = [
+            (root, glob) for root in (self.project, *self.added) for glob in SENSITIVE_GLOBS.split()
+        ]
+        self.jobs: dict[subprocess.Popen[bytes], Job] = {}
+        self.commands: dict[str, str] = {}  # All that the agent has started, by mark.
+        self.denials: dict[str, None] = {}
+        self._askers: list[Asker] = []
+        self._asking = threading.RLock()
+        self._has_named_withheld = False
         self._output_files: deque[Path] = deque()
         self._policies: dict[tuple[bool, bool], Policy] = {}
         self._watcher: subprocess.Popen[bytes] | None = None
         self._lock = threading.RLock()
+
+    # ---- What commands get ----
 
     @functools.cached_property
     def scratch(self) -> Path:
@@ -4021,158 +4336,316 @@ class Shell:
     def has_scratch(self) -> bool:
         return "scratch" in vars(self)  # Asking for `scratch` itself would make the folder.
 
+    def _prepare(self) -> None:
+        with self._lock:
+            while self.preparations:
+                self.preparations.pop(0)(self)
+
     @functools.cached_property
     def environment(self) -> dict[str, str]:
-        """The user's environment without keys, set so that nothing waits for a person."""
-        environment = {name: value for name, value in os.environ.items() if not is_secret_variable(name)}
-        environment |= dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat")
-        environment |= dict.fromkeys(("EDITOR", "VISUAL", "GIT_ASKPASS", "SSH_ASKPASS"), "false")
-        environment |= dict.fromkeys(("GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true")
-        environment |= {"GIT_TERMINAL_PROMPT": "0", "DEBIAN_FRONTEND": "noninteractive", "TERM": "dumb"}
-        return environment | {"NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "TMPDIR": str(self.scratch)}
+        self._prepare()
+        harmless = {name: value for name, value in os.environ.items() if not is_withheld(name, value)}
+        return {**harmless, **self.passed, **NO_WAITING, "TMPDIR": str(self.scratch)}
+
+    @functools.cached_property
+    def _withheld(self) -> list[str]:
+        names = {name for name, value in os.environ.items() if is_withheld(name, value)}
+        return sorted(names - KEY_VARIABLES - set(self.passed))
+
+    def what_is_withheld(self, names: Sequence[str] = ()) -> str:
+        if listing := one_line(", ".join(names or self._withheld), 200):
+            return f"Commands do not get {listing}. The user can pass one with --pass-env NAME."
+        return ""
+
+    def sensitive_files(self) -> dict[str, str]:
+        self._prepare()
+        return versions_of(self.project, self.sensitive)
 
     @functools.cached_property
     def _shared_folders(self) -> tuple[list[Path], list[Path]]:
         """The temporary folders, and the caches and devices. Links are resolved once, before any command."""
+        self._prepare()
         home = Path.home()
         cache = home / (os.environ.get("XDG_CACHE_HOME") or ".cache")
         with suppress(OSError):  # A command could not make it, as the home folder is closed.
             cache.mkdir(mode=0o700, exist_ok=True)
         temporary = [Path(name) for name in ("/tmp", "/var/tmp", tempfile.gettempdir())]
-        others = [cache, *(home / name for name in CACHE_PATHS.split())]
+        others = [cache, *(home / name for name in CACHE_PATHS.split()), *self.caches]
         others += [Path("/dev", name) for name in DEVICES.split()]
+        if sys.platform == "darwin" and temporary[-1].name == "T":  # clang's cache lies beside it.
+            others.append(temporary[-1].with_name("C"))
         return [path.resolve() for path in temporary], [path.resolve() for path in others]
 
     def policy(self, read_only: bool, network: bool) -> Policy:
         if (read_only, network) not in self._policies:
             temporary, others = self._shared_folders
-            holes = tuple(self.hidden)
+            holes, roots = tuple(self.hidden), (self.project, *self.added)
             granted = [self.scratch, *others]
             if read_only:
-                holes += (self.project,)
+                holes += roots
             else:
-                granted += [self.project, *self.also_writable]
+                granted += [*roots, *self.writable]
             writable = [(folder, (*holes, Path.home().resolve())) for folder in temporary]
             writable += [(folder, holes) for folder in granted]
-            sockets = (self.scratch, self.project)
+            sockets = (self.scratch, *roots)
             policy = Policy(tuple(writable), tuple(self.hidden), tuple(self.readable), sockets, network)
             self._policies[read_only, network] = policy
         return self._policies[read_only, network]
 
-    def start(self, argv: list[str], access: str, read_only: bool, **options: Any) -> subprocess.Popen[bytes]:
+    def describe(self) -> str:
+        if not self.sandbox:
+            return "No sandbox, so commands ask first"
+        if not self.guard:
+            return f"Sandbox: {self.sandbox.describe(self.network)}"
+        own_rules = self.sandbox.describe(network=sys.platform == "linux" or self.network)
+        return f"Sandbox: {own_rules}; {self.guard.describe(self.network)}"
+
+    # ---- Starting and running ----
+
+    def new_job(self, command: str, access: str, read_only: bool = False) -> Job:
+        """`access` is sandbox, network or full; or user, for a command that the user typed."""
+        is_open = self.network or access != "sandbox"
+        policy = None
+        if self.sandbox and access not in ("full", "user"):
+            policy = self.policy(read_only, is_open or bool(self.guard and self.guard.replaces_rules))
+        return Job(self, command, policy, is_open, is_users=access == "user")
+
+    def start(self, job: Job, argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
         with self._lock:
             self.scratch.mkdir(mode=0o700, exist_ok=True)
             if not self._watcher:  # Before the job, which a kill in between would leave behind.
                 self._watcher = watch_for_exit('for group in $last; do kill -s KILL -- "-$group"; done')
-            mark = f"{self.scratch.name}-{new_id()}"
-            environment = {**self.environment, **options.pop("env", {}), "NANOCODE_JOB": mark}
+            environment = {**self._environment_of(job), **options.pop("env", {}), "NANOCODE_JOB": job.mark}
             # In a session of its own it has no terminal to ask on, and can be killed as a group.
             options.update(cwd=self.project, env=environment, start_new_session=True)
-            if self.sandbox and access != "full":
-                policy = self.policy(read_only, self.network or access == "network")
-                process = self.sandbox.start(policy, argv, **options)
+            if not job.is_users:
+                self.commands[job.mark] = one_line(job.command, 200)
+            if self.sandbox and job.policy:
+                confine = functools.partial(self.guard.confine, job) if self.guard else lambda: None
+                job.process = self.sandbox.start(job.policy, argv, confine, **options)
             else:
-                process = subprocess.Popen(argv, **options)
-            self._jobs[process] = mark
+                job.process = subprocess.Popen(argv, **options)
+            self.jobs = {**self.jobs, job.process: job}  # A new dict, as other threads read it unlocked.
             self._tell_watcher()
-            return process
+            return job.process
 
-    def _tell_watcher(self) -> None:
-        """Forget the jobs that have ended, and send the watcher the process groups of the rest."""
-        self._jobs = {
-            job: mark for job, mark in self._jobs.items() if job.poll() is None or signal_group(job.pid, 0)
-        }
-        if self._watcher and self._watcher.stdin:
-            with suppress(OSError):
-                self._watcher.stdin.write(" ".join(str(job.pid) for job in self._jobs).encode() + b"\n")
+    def _environment_of(self, job: Job) -> dict[str, str]:
+        if job.is_users:
+            return {**os.environ, **NO_WAITING}
+        if not job.policy:
+            return self.environment
+        return self.environment | self.variables | (self.guard.environment(job) if self.guard else {})
 
-    def kill(self, process: subprocess.Popen[bytes]) -> None:
-        if mark := self._jobs.get(process):
-            signal_group(process.pid, 9)
-            kill_marked(mark)
-        process.wait()
-
-    def has_background_jobs(self) -> bool:
-        return any(job.returncode is not None and signal_group(job.pid, 0) for job in list(self._jobs))
-
-    def kill_own_jobs(self, command: str) -> bool:
-        """Carry out a plain `kill` of earlier jobs, which a command's own sandbox would not let it signal."""
-        kill = r"kill(?: -(?:s )?(?:SIG)?(\w+))?(?: --)?((?: -?\d+)+)"  # A signal; process or group ids.
-        if sys.platform != "win32" and (match := re.fullmatch(kill, command.strip())):
-            with suppress(OSError, OverflowError, KeyError):
-                name, targets = match[1] or "TERM", [int(target) for target in match[2].split()]
-                number = int(name) if name.isdigit() else signal.Signals[f"SIG{name}"]
-                groups = {-target if target < 0 else os.getpgid(target) for target in targets}
-                if groups <= {job.pid for job in list(self._jobs)}:
-                    for target in targets:
-                        os.kill(target, number)
-                    return True
-        return False
-
-    def run(
-        self,
-        command: str,
-        timeout: float,
-        access: str,
-        read_only: bool,
-        limit: int,
-        cancel: Cancel,
-        show: Emit,
-    ) -> tuple[str, int]:
+    def run(self, job: Job, timeout: float, limit: int, cancel: Cancel, show: Emit) -> tuple[str, int]:
         """Run a command until its shell exits. Returns what it printed, and its exit status."""
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        process = self.start(["bash", "-c", command], access, read_only, bufsize=0, **streams)
-        output = Output(limit, self.scratch / f"output-{new_id()}.txt")
+        try:
+            process = self.start(job, ["bash", "-c", job.command], bufsize=0, **streams)
+        except FileNotFoundError as error:
+            raise UserError(f"Commands cannot run, as {error.filename} was not found.") from None
+        output = job.output = Output(limit, self.scratch / f"output-{new_id()}.txt")
         assert process.stdout
         pump = Task(functools.partial(output.pump, process.stdout))
-        exited = Task(process.wait).finished
-        deadline = time.monotonic() + timeout
-        shown = 0
-        remarks = []
         try:
-            with cancel.waking(exited.set):
-                while not exited.wait(0.1) and time.monotonic() < deadline:
-                    if output.ends.size != shown:
-                        shown = output.ends.size
-                        show({"type": "tool_output", "text": output.ends.latest()})
-            cancel.check()
-            if process.returncode is None:
-                advice = "Raise `timeout`, or run it in the background."
-                remarks = [f"[Killed at the {timeout:g} s timeout. {advice}]"]
+            remarks = self._wait_for(process, output.ends, timeout, cancel, show)
         except Cancelled:
             remarks = ["[Stopped by the user.]"]
         finally:
             if process.returncode is None:
                 self.kill(process)
-        has_job = not remarks and signal_group(process.pid, 0)
+        has_job = not remarks and job.is_in_background
         if not pump.finished.wait(0.1 if has_job else 0.5):
             output.keep_in_file()
             remarks.append(f"[Further output goes to {output.path}]")
-        if has_job and signal_group(process.pid, 0):
+        if has_job and job.is_in_background:
             remarks.append(f"[A background job lives on. Stop it with just: kill -- -{process.pid}]")
         self._forget_old_output(output.path)
         text = output.ends.take(f"read or grep {output.path}").rstrip("\n")
         return "\n".join(filter(None, [text, *remarks])), process.returncode
+
+    def _wait_for(
+        self, process: subprocess.Popen[bytes], ends: Ends, timeout: float, cancel: Cancel, show: Emit
+    ) -> list[str]:
+        exited = Task(process.wait).finished
+        deadline, shown = time.monotonic() + timeout, 0
+        with cancel.waking(exited.set):
+            while not exited.wait(0.1) and (now := time.monotonic()) < deadline:
+                with self._asking:  # The time that the user takes to answer does not count.
+                    deadline += time.monotonic() - now
+                if ends.size != shown:
+                    shown = ends.size
+                    show({"type": "tool_output", "text": ends.latest()})
+        cancel.check()
+        if process.returncode is not None:
+            return []
+        return [f"[Killed at the {timeout:g} s timeout. Raise `timeout`, or run it in the background.]"]
 
     def _forget_old_output(self, newest: Path) -> None:
         with self._lock:
             self._tell_watcher()
             if newest.exists():
                 self._output_files.append(newest)
-            if len(self._output_files) > 30:
-                self._output_files.popleft().unlink(missing_ok=True)
+            in_use = {job.output.path for job in self.jobs.values() if job.output}
+            if len(self._output_files) > 30 and (oldest := self._output_files.popleft()) not in in_use:
+                oldest.unlink(missing_ok=True)
 
-    def close(self) -> None:
+    # ---- Asking for more, and saying what was held back ----
+
+    @contextmanager
+    def asking_through(self, asker: Asker) -> Iterator[None]:
+        self._askers.append(asker)
+        try:
+            yield
+        finally:
+            with self._asking:  # A call does not end while its question is open.
+                self._askers.remove(asker)
+
+    def ask(self, job: Job, title: str, detail: str, scope: str) -> bool | None:
+        with self._asking:
+            return self._askers[-1](job, title, detail, scope) if self._askers else None
+
+    def held_back(self, job: Job, output: str, has_failed: bool) -> list[str]:
+        """Sentences on what a command was denied, or lacked."""
+        with self._asking:
+            named, self.denials = list(self.denials), {}
+        if job.policy:
+            named += denied_paths(job.command, job.policy, self.environment, self.project, output, has_failed)
+        if job.policy and not named:
+            knows_network = job.is_open or bool(self.guard and self.guard.replaces_rules)
+            named += likely_denial(output if has_failed else output[-200:], knows_network)
+        mentioned = [
+            name for name in self._withheld if name in job.command or (has_failed and name in output)
+        ]
+        if mentioned or (has_failed and self._withheld and not (named or self._has_named_withheld)):
+            self._has_named_withheld = True
+            named.append(self.what_is_withheld(mentioned))
+        return named
+
+    # ---- Jobs ----
+
+    def owns(self, pid: int) -> bool:
+        """Whether a process came from a command of the agent's. Some servers overwrite their mark."""
+        with suppress(OSError, OverflowError):
+            sessions = {job.process.pid for job in self.jobs.values() if not job.is_users}
+            return pid > 0 and (os.getsid(pid) in sessions or mark_of(pid) in self.commands)
+        return False
+
+    def has_background_jobs(self) -> bool:
+        return any(job.is_in_background for job in self.jobs.values())
+
+    def _tell_watcher(self) -> None:
+        """Forget the jobs that have ended, and send the watcher the groups that must end with nanocode."""
+        self.jobs = {one: job for one, job in self.jobs.items() if one.poll() is None or job.is_in_background}
+        groups = [str(one.pid) for one in self.jobs if one.returncode is None or not self.keep_jobs]
+        if self._watcher and self._watcher.stdin:
+            with suppress(OSError):
+                self._watcher.stdin.write(" ".join(groups).encode() + b"\n")
+
+    def kill(self, process: subprocess.Popen[bytes]) -> None:
+        if job := self.jobs.get(process):
+            signal_group(process.pid, 9)
+            kill_marked(lambda mark: mark == job.mark)
+        process.wait()
+
+    def kill_own_jobs(self, command: str) -> bool:
+        """Carry out a plain `kill` of earlier jobs, which a command's own sandbox may not let it signal."""
+        kill = r"kill(?: -(?:s )?(?:SIG)?(\w+))?(?: --)?((?: -?\d+)+)"  # A signal; process or group ids.
+        if sys.platform != "win32" and (match := re.fullmatch(kill, command.strip())):
+            with suppress(OSError, OverflowError, KeyError):
+                name, targets = match[1] or "TERM", [int(target) for target in match[2].split()]
+                number = int(name) if name.isdigit() else signal.Signals[f"SIG{name}"]
+                groups = {-job.process.pid for job in self.jobs.values() if not job.is_users}
+                if all(target in groups or self.owns(target) for target in targets):
+                    for target in targets:
+                        os.kill(target, number)
+                    return True
+        return False
+
+    def close(self) -> list[Job]:
+        """End all jobs, unless they are to be kept. Returns those that live on."""
+        kept: list[Job] = []
         if self._watcher:
             self._tell_watcher()
-            self._watcher.communicate()  # At the end of its input it kills every group.
-            kill_marked(self.scratch.name)
-            for job in self._jobs:
-                job.kill()
-                job.wait()
+            kept = [job for job in self.jobs.values() if self.keep_jobs and job.is_in_background]
+            self._watcher.communicate()  # At the end of its input it kills the groups that it was told.
             self._watcher = None
-        if self.has_scratch:
+            if not self.keep_jobs:
+                kill_marked(lambda mark: mark.startswith(self.scratch.name))
+            for process, job in self.jobs.items():
+                if job not in kept:
+                    process.kill()
+                    process.wait()
+                elif job.output and process.stdout:
+                    job.output.hand_over(process.stdout)
+        if self.guard:
+            self.guard.close(self.keep_jobs)
+        if self.has_scratch and not kept:
             shutil.rmtree(self.scratch, ignore_errors=True)
+        return kept
+
+
+# ---- Naming a denial. The kernel tells only root, so paths are held against the policy instead. ----
+
+FILE_DENIAL = r"(?i)permission denied|operation not permitted|read-only file system|EACCES|EPERM|EROFS"
+NETWORK_DENIAL = (
+    r"(?i)could not resolve|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect"
+    r"|network is unreachable"
+)
+PATH_IN_TEXT = r"""['"‘`]([^'"‘’`\n]+)['"’`]|([^\s:'"‘’`(),=]*/[^\s:'"‘’`(),]*)|: ([^:\n]+):(?= )"""
+
+
+def denied_paths(
+    command: str, policy: Policy, environment: Mapping[str, str], project: Path, output: str, has_failed: bool
+) -> list[str]:
+    """Of the paths that a command or its complaints name, those that only the sandbox keeps from it."""
+    complaints = [line[:1000] for line in output.split("\n") if re.search(FILE_DENIAL, line)][:20]
+    if not (complaints or has_failed or "/dev/null" in command):
+        return []
+    named, redirected = CommandJudge(project, environment, ()).paths_in(command)
+    refused = paths_in_text("\n".join(complaints), project)
+    mentioned = [*refused, *named, *(paths_in_text(output[-2000:], project) if has_failed else ())]
+    hidden = [path for path in mentioned if policy.hides(path) and os.path.lexists(path)]
+    is_planning = not policy.lets_write(project)
+    closed = [path for path in (*redirected, *refused) if is_closed(path, policy, named)]
+    sentences = [
+        f'The sandbox hides {path}. If it is needed, call again with access="full".' for path in hidden
+    ]
+    for path in closed:
+        folder = shlex.quote(str(nearest_folder(path)))
+        advice = (
+            f'Work in the project, ask the user for --add-dir {folder}, or call again with access="full".'
+        )
+        if is_planning:
+            advice = "The project is read-only in plan mode."
+        sentences.append(f"The sandbox denied access to {path}. {advice}")
+    return list(dict.fromkeys(sentences))[:3]
+
+
+def paths_in_text(text: str, project: Path) -> list[Path]:
+    words = {"".join(groups) for groups in re.findall(PATH_IN_TEXT, text)}
+    return [Path(os.path.realpath(project / os.path.expanduser(word))) for word in sorted(words)]
+
+
+def nearest_folder(path: Path) -> Path:
+    return next(one for one in (path, *path.parents) if os.path.isdir(one))
+
+
+def is_closed(path: Path, policy: Policy, named: Sequence[Path]) -> bool:
+    """Whether the user could write there, and a command cannot. A program is named for other reasons."""
+    is_program = os.path.isfile(path) and os.access(path, os.X_OK) and path not in named
+    if is_program or policy.lets_write(path) or policy.hides(path) or path.is_relative_to("/proc"):
+        return False
+    return os.access(path if os.path.lexists(path) else nearest_folder(path), os.W_OK)
+
+
+def likely_denial(output: str, knows_network: bool) -> list[str]:
+    if not knows_network and re.search(NETWORK_DENIAL, output):
+        return ['The sandbox may have denied the network. If so, call again with access="network".']
+    if re.search("(?i)cross-device link|EXDEV", output):
+        return ['Before Linux 5.19 the sandbox denies renames between folders. Use mv, or access="full".']
+    if re.search(FILE_DENIAL, output):
+        return ['The sandbox may have denied something. If so, call again with access="network" or "full".']
+    return []
 
 
 # ======================================================================================================
@@ -4215,11 +4688,11 @@ class IgnoreFile:
                 (by_path if "/" in glob else by_name).append(f"(?P<rule{number:07}>{regex})")
         self.by_name, self.by_path = (re.compile("|".join(rules[::-1])) for rules in (by_name, by_path))
 
-    def verdict(self, entry: os.DirEntry[str], is_folder: bool) -> bool | None:
-        """Whether the entry is ignored, or None if no rule speaks of it."""
+    def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
+        """Whether the path is ignored, or None if no rule speaks of it."""
         kind = "d" if is_folder else "f"
-        path = entry.path[self.prefix_length :].replace(os.sep, "/")
-        matches = (self.by_name.fullmatch(kind + entry.name), self.by_path.fullmatch(kind + path))
+        inner = path[self.prefix_length :].replace(os.sep, "/")
+        matches = (self.by_name.fullmatch(kind + name), self.by_path.fullmatch(kind + inner))
         rules = [match.lastgroup for match in matches if match and match.lastgroup]
         return max(rules) not in self.includes if rules else None
 
@@ -4236,16 +4709,70 @@ def folders_from_root(project: Path) -> list[Path]:
     return chain[top::-1]
 
 
+def is_ignored(rule_files: list[IgnoreFile], path: str, name: str, is_folder: bool) -> bool:
+    verdicts = (rules.verdict(path, name, is_folder) for rules in rule_files)
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def rules_above(project: Path, start: Path) -> list[IgnoreFile]:
+    """A repository that ignores the project itself, as one of dotfiles does, has no say within it."""
+    rule_files: list[IgnoreFile] = []
+    top = folders_from_root(project)[0]
+    chain = [folder for folder in (start, *start.parents) if folder.is_relative_to(top)]
+    for folder, child in itertools.pairwise(chain[::-1]):
+        rule_files = ignore_files_in(folder) + rule_files
+        if project.is_relative_to(child) and is_ignored(rule_files, str(child), child.name, is_folder=True):
+            rule_files = []
+    return rule_files
+
+
+def tracked_paths(top: str) -> frozenset[str]:
+    """What git tracks in this work tree, with the folders above. git is not run: a project configures it."""
+    with suppress(OSError, ValueError, IndexError):
+        folder = Path(top, ".git")
+        if folder.is_file():
+            folder = Path(top, read_text(folder).removeprefix("gitdir:").strip())
+        if (found := (folder / "index").stat()) and stat.S_ISREG(found.st_mode):
+            return paths_in_index(top, folder, (found.st_ctime_ns, found.st_size, found.st_ino))
+    return frozenset()
+
+
+@functools.lru_cache(maxsize=64)
+def paths_in_index(top: str, git_folder: Path, stamp: object) -> frozenset[str]:
+    """The format is in `man gitformat-index`. The stamp is for the cache."""
+    data = (git_folder / "index").read_bytes()
+    configs = [path for path in (git_folder / "config", git_folder / "../../config") if path.is_file()]
+    hash_size = 32 if configs and re.search(r"objectformat *= *sha256", read_text(configs[0])) else 20
+    version, count = int.from_bytes(data[4:8], "big"), int.from_bytes(data[8:12], "big")
+    paths: set[str] = set()
+    start, name = 12, b""
+    for _ in range(count):
+        flags_at = start + 40 + hash_size
+        at = flags_at + (4 if data[flags_at] & 0x40 else 2)
+        dropped = len(name)
+        if version == 4:  # A name is what stays of the one before, and a new ending.
+            dropped, at = data[at] & 0x7F, at + 1
+            while data[at - 1] & 0x80:
+                dropped, at = (dropped + 1) << 7 | data[at] & 0x7F, at + 1
+        end = data.index(b"\0", at)
+        name = name[: len(name) - dropped] + data[at:end]
+        start = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
+        path = os.path.join(top, os.fsdecode(name).replace("/", os.sep))
+        while len(path) > len(top) and path not in paths:
+            paths.add(path)
+            path = path.rpartition(os.sep)[0]
+    return frozenset(paths)
+
+
 def walk(
     project: Path, start: Path, hidden: Iterable[Path], judge_files: bool = True
 ) -> Iterator[tuple[os.DirEntry[str], bool]]:
     """All under `start`, each with whether it is ignored. Ignored folders and links are not entered."""
     private = {str(path) for path in (*hidden, project / ".nanocode/sessions")}
-    top = folders_from_root(project)[0]
-    above = [folder for folder in start.parents if folder.is_relative_to(top)]
-    pending = [(str(start), [rules for folder in above for rules in ignore_files_in(folder)])]
+    tracked = functools.cache(tracked_paths)  # Read only once something is ignored.
+    pending = [(str(start), rules_above(project, start), str(folders_from_root(start)[0]), False)]
     while pending:
-        folder, rule_files = pending.pop()
+        folder, rule_files, repository, only_tracked = pending.pop()
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing if entry.path not in private}
@@ -4253,15 +4780,16 @@ def walk(
             continue
         if ".gitignore" in entries or ".git" in entries:
             rule_files = ignore_files_in(Path(folder)) + rule_files
+            repository = folder if ".git" in entries else repository
         for name, entry in entries.items():
             is_folder = entry.is_dir(follow_symlinks=False)
-            ignored = name in ALWAYS_IGNORED
-            if rule_files and not ignored and (is_folder or judge_files):
-                verdicts = (rules.verdict(entry, is_folder) for rules in rule_files)
-                ignored = next((verdict for verdict in verdicts if verdict is not None), False)
+            by_rule = only_tracked or name in ALWAYS_IGNORED
+            if rule_files and not by_rule and (is_folder or judge_files):
+                by_rule = is_ignored(rule_files, entry.path, name, is_folder)
+            ignored = by_rule and (name == ".git" or entry.path not in tracked(repository))
             yield entry, ignored or (is_folder and not os.access(entry.path, os.R_OK))
             if is_folder and not ignored:
-                pending.append((entry.path, rule_files))
+                pending.append((entry.path, rule_files, repository, by_rule))
 
 
 def name_in(project: Path, path: Path | str) -> str:
@@ -4497,21 +5025,89 @@ def syntax_problem(path: Path, data: bytes) -> str:
     return ""
 
 
-def unified_diff(name: str, old: bytes | None, new: bytes | None) -> str:
+# ---- Showing a change ----
+
+Span = tuple[int, int, int, int]  # These old lines, from and up to, became those new ones.
+CONTEXT_LINES = 3
+
+
+def unified_diff(name: str, old: bytes | None, new: bytes | None, cancel: Cancel | None = None) -> str:
     if any(b"\0" in data for data in (old, new) if data):
         return f"Binary file {name} differs\n"
-    sides = [re.findall(r".*\n|.+", (data or b"").decode("utf-8", "replace")) for data in (old, new)]
+    before, after = (re.findall(r".*\n|.+", (data or b"").decode("utf-8", "replace")) for data in (old, new))
+    hunks: list[list[Span]] = []
+    for span in changed_spans(before, after, (0, len(before), 0, len(after)), cancel or Cancel()):
+        if hunks and span[0] - hunks[-1][-1][1] <= 2 * CONTEXT_LINES:
+            hunks[-1].append(span)
+        else:
+            hunks.append([span])
     labels = ("/dev/null" if old is None else f"a/{name}", "/dev/null" if new is None else f"b/{name}")
-    # difflib is slow on long files, so it is shown only the part that differs, with some context.
-    start = max(len(os.path.commonprefix(sides)) - 3, 0)
-    end = max(len(os.path.commonprefix([side[start + 3 :][::-1] for side in sides])) - 3, 0)
-    before, after = (side[start : len(side) - end] for side in sides)
-    lines = []
-    for line in difflib.unified_diff(before, after, *labels):
-        if line.startswith("@@"):
-            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
-        lines.append(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n")
-    return "".join(lines)
+    lines = [f"--- {labels[0]}\n+++ {labels[1]}\n"] if hunks else []
+    lines += [line for hunk in hunks for line in hunk_lines(before, after, hunk)]
+    return "".join(one if one.endswith("\n") else f"{one}\n\\ No newline at end of file\n" for one in lines)
+
+
+def hunk_lines(old: list[str], new: list[str], spans: list[Span]) -> Iterator[str]:
+    def extent(start: int, end: int) -> str:
+        return str(end) if end - start == 1 else f"{min(start + 1, end)},{end - start}"
+
+    above, below = min(spans[0][0], CONTEXT_LINES), min(len(old) - spans[-1][1], CONTEXT_LINES)
+    shown = spans[0][0] - above
+    old_extent = extent(shown, spans[-1][1] + below)
+    yield f"@@ -{old_extent} +{extent(spans[0][2] - above, spans[-1][3] + below)} @@\n"
+    for old_start, old_end, new_start, new_end in spans:
+        yield from (f" {line}" for line in old[shown:old_start])
+        yield from (f"-{line}" for line in old[old_start:old_end])
+        yield from (f"+{line}" for line in new[new_start:new_end])
+        shown = old_end
+    yield from (f" {line}" for line in old[shown : shown + below])
+
+
+def changed_spans(
+    old: list[str], new: list[str], span: Span, cancel: Cancel, is_whole: bool = True
+) -> Iterator[Span]:
+    """difflib takes quadratic time, so it gets only short pieces. A long file is first cut at its anchors."""
+    cancel.check()
+    top, bottom, new_top, new_bottom = span
+    while top < bottom and new_top < new_bottom and old[top] == new[new_top]:
+        top, new_top = top + 1, new_top + 1
+    while top < bottom and new_top < new_bottom and old[bottom - 1] == new[new_bottom - 1]:
+        bottom, new_bottom = bottom - 1, new_bottom - 1
+    before, after = old[top:bottom], new[new_top:new_bottom]
+    if max(len(before), len(after)) <= 150:
+        for kind, a, b, c, d in difflib.SequenceMatcher(None, before, after).get_opcodes():
+            if kind != "equal":
+                yield top + a, top + b, new_top + c, new_top + d
+    elif is_whole:
+        marks = [(-1, -1), *anchors(before, after), (len(before), len(after))]
+        for (a, c), (b, d) in itertools.pairwise(marks):
+            if before[a + 1 : b] != after[c + 1 : d]:
+                piece = (top + a + 1, top + b, new_top + c + 1, new_top + d)
+                yield from changed_spans(old, new, piece, cancel, is_whole=False)
+    elif len(before) == len(after):  # As after a replacement in many like lines.
+        for differs, run in itertools.groupby(range(len(before)), key=lambda at: before[at] != after[at]):
+            if differs and (places := list(run)):
+                yield top + places[0], top + places[-1] + 1, new_top + places[0], new_top + places[-1] + 1
+    else:
+        yield top, bottom, new_top, new_bottom
+
+
+def anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The places of the most lines that each side has once, and in the same order (a patience sort)."""
+    old_counts, new_counts = Counter(old), Counter(new)
+    in_new = {line: at for at, line in enumerate(new) if old_counts[line] == new_counts[line] == 1}
+    ends: list[int] = []  # For each length, the lowest place in `new` at which a chain of it ends.
+    chains: list[Any] = [None]
+    for at, line in enumerate(old):
+        if line in in_new:
+            length = bisect.bisect_left(ends, in_new[line])
+            ends[length : length + 1] = [in_new[line]]
+            chains[length + 1 : length + 2] = [((at, in_new[line]), chains[length])]
+    found, chain = [], chains[-1]
+    while chain:
+        pair, chain = chain
+        found.append(pair)
+    return found[::-1]
 
 
 # ---- Saving ----
@@ -4669,7 +5265,7 @@ def run_users_command(agent: Agent, command: str) -> str:
     settle_prompt(agent)
     ctx = Context(agent, new_id())
     agent.emit({"type": "request", "text": "Running"})
-    output, status = ctx.shell.run(command, 3600, "full", False, ctx.limit, ctx.cancel, ctx.emit)
+    output, status = ctx.shell.run(ctx.shell.new_job(command, "user"), 3600, ctx.limit, ctx.cancel, ctx.emit)
     output = agent.mask(output + (f"\n[exit status {status}]" if status else "")).lstrip("\n")
     agent.session.mend()
     agent.add_note(f"The user ran `{command}`:\n{output}")
@@ -4697,6 +5293,26 @@ def command_model(agent: Agent, argument: str) -> str:
         agent.brain = agent.workspace.new_brain(argument)
         agent.compactor.window_limit, agent.compactor.compacted_to = sys.maxsize, 0
     return f"Model: {agent.model}"
+
+
+def command_permissions(agent: Agent, argument: str) -> str:
+    """[revoke N|all]: show what you have always allowed, or take it back"""
+    grants = agent.workspace.grants
+    numbered = {str(number): scope for number, scope in enumerate(grants, 1)}
+    if argument:
+        verb, _, choice = argument.partition(" ")
+        chosen = [scope for number, scope in numbered.items() if choice in (number, scope, "all")]
+        if verb != "revoke" or not chosen:
+            raise UserError(f"{command_permissions(agent, '')}\nTo take one back: /permissions revoke N")
+        for scope in chosen:
+            grants.remove(scope)
+        return f"Taken back: {'; '.join(chosen)}."
+    lines = [agent.workspace.shell.describe()]
+    lines += [f"By a flag: {flag}" for flag in agent.workspace.granting_flags]
+    for number, scope in numbered.items():
+        how_long = "saved for this project" if grants.is_saved(scope) else "until nanocode ends"
+        lines.append(f"{number:>2}  {scope} ({how_long})")
+    return "\n".join(lines if numbered else [*lines, "Nothing is always allowed."])
 
 
 def command_cost(agent: Agent, argument: str) -> str:
@@ -4745,15 +5361,19 @@ def recorder_of(agent: Agent) -> Recorder:
     return agent.workspace.recorder
 
 
-def travel(agent: Agent, tree: Tree, target: str | None, with_files: bool, **mark: object) -> str:
-    """Move to another entry of the tree. The files go back to the fork, and forward from there."""
-    report = ""
-    if with_files:
-        here, there = tree.checkpoints_to(tree.head), tree.checkpoints_to(target)
-        shared = len(os.path.commonprefix([here, there]))
-        report = recorder_of(agent).move(here[shared:][::-1], there[shared:])
+def travel(agent: Agent, tree: Tree, target: str | None, wanted: list[str] | None, **mark: object) -> str:
+    """Move the conversation to another entry of the tree, and the files to just the `wanted` turns."""
+    report, back, forward = "", [], []
+    if wanted is not None:
+        applied = tree.applied_at(tree.head)
+        shared = len(os.path.commonprefix([applied, wanted]))
+        # After a rewind of the conversation alone, the user may have put the files back by hand.
+        if (here := tree.checkpoints_to(tree.head)) == applied[: len(here)]:
+            shared = min(shared, len(here))
+        back, forward = applied[shared:][::-1], wanted[shared:]
+        report = recorder_of(agent).move(back, forward)
     agent.session.load(tree, target)
-    agent.session.record("move", **mark)
+    agent.session.record("move", **mark, back=back, forward=forward)
     switch_session(agent, agent.session)
     return f"\n{report}" if report else ""
 
@@ -4773,7 +5393,8 @@ def command_undo(agent: Agent, argument: str) -> str:
     tree = agent.session.tree()
     if not (turns := tree.turns_to(tree.head)):
         raise UserError("There is nothing to undo. For an earlier session's turn, /resume it first.")
-    report = travel(agent, tree, turns[-1]["parent"], with_files=True, left=tree.head, files=True)
+    others = [turn for turn in tree.applied_at(tree.head) if turn != str(turns[-1].get("checkpoint"))]
+    report = travel(agent, tree, turns[-1]["parent"], others, left=tree.head, files=True)
     report = report or "\nNo file changes are on record for it."
     return f"Undid: {one_line(turns[-1].get('prompt', ''))}{report}"
 
@@ -4784,7 +5405,8 @@ def command_redo(agent: Agent, argument: str) -> str:
     moves = itertools.takewhile(lambda entry: entry["type"] != "turn", reversed(tree.branch(tree.head)))
     if not (move := next((move for move in moves if str(move.get("left")) in tree.entries), None)):
         raise UserError("There is nothing to redo.")
-    return "Redone." + travel(agent, tree, move["left"], bool(move.get("files")))
+    wanted = tree.applied_at(move["left"]) if move.get("files") else None
+    return "Redone." + travel(agent, tree, move["left"], wanted)
 
 
 def command_tree(agent: Agent, argument: str) -> str:
@@ -4805,7 +5427,9 @@ def command_rewind(agent: Agent, argument: str) -> str:
         raise UserError(f"{command_tree(agent, '')}\n{advice}")
     number, files = int(match[1]), bool(match[2])
     target = tree.end_of(tree.turns[number - 1]) if number else tree.turns[0]["parent"]
-    report = travel(agent, tree, target, files, left=tree.head, files=files)
+    report = travel(
+        agent, tree, target, tree.applied_at(target) if files else None, left=tree.head, files=files
+    )
     return f"Now after turn {number}." + (report if files else " The files are as they were.")
 
 
@@ -4907,6 +5531,7 @@ COMMANDS: dict[str, SlashCommand] = {
     "help": command_help,
     "mode": command_mode,
     "model": command_model,
+    "permissions": command_permissions,
     "cost": command_cost,
     "diff": command_diff,
     "undo": command_undo,
@@ -4937,10 +5562,15 @@ def positive(kind: Callable[[str], T]) -> Callable[[str], T]:
     return number
 
 
-def core_flags(add_help: bool) -> argparse.ArgumentParser:
+def core_flags(add_help: bool, settings: Mapping[str, str] | None = None) -> argparse.ArgumentParser:
     about = "A coding agent for the project in the current folder."
     parser = argparse.ArgumentParser("nanocode", description=about, add_help=add_help, allow_abbrev=False)
-    add = parser.add_argument
+
+    def add(name: str, **options: Any) -> None:
+        flag = parser.add_argument(name, **options)
+        if flag.dest in PREFERENCES or re.fullmatch(GRANTING, flag.dest):
+            take_default(flag, settings or {})
+
     switch = functools.partial(add, action="store_true")
     repeatable = functools.partial(add, action="append", default=[])
     add("-p", dest="task", metavar="TEXT", help="do one task and exit; piped input is added to it")
@@ -4956,6 +5586,9 @@ def core_flags(add_help: bool) -> argparse.ArgumentParser:
     switch("--trust", help="trust this project's extensions, MCP servers and settings for this run")
     switch("--network", help="let sandboxed commands use the network")
     repeatable("--allow-write", metavar="DIR", help="let sandboxed commands write here too")
+    repeatable("--add-dir", metavar="DIR", help="a further folder for the file tools and for commands")
+    repeatable("--pass-env", metavar="NAME", help="give commands this secret variable; it stays masked")
+    switch("--keep-jobs", help="let background jobs outlive nanocode")
     switch("--no-sandbox", help="run commands without the sandbox; they ask first")
     switch("-c", dest="continue_latest", help="continue the latest session")
     add("--resume", metavar="ID", nargs="?", const="", help="continue a chosen session")
@@ -4963,6 +5596,40 @@ def core_flags(add_help: bool) -> argparse.ArgumentParser:
     add("--max-cost", metavar="USD", type=positive(float), help="dollars allowed in one turn")
     add("--version", action="version", version=f"nanocode {__version__}")
     return parser
+
+
+# These take their default from NANOCODE_<FLAG>. Those that grant something never take it from a project.
+PREFERENCES = ("mode", "tools", "context_window", "constrained", "max_steps", "max_cost", "keep_jobs")
+GRANTING = r"allow_\w+|network|no_sandbox|add_dir|pass_env"
+SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+
+def take_default(flag: argparse.Action, settings: Mapping[str, str]) -> None:
+    variable = f"NANOCODE_{flag.dest.upper()}"
+    if not (text := settings.get(variable, "").strip()):
+        return
+    is_list = isinstance(flag.default, list)
+    separator = {"DIR": os.pathsep, "NAME": ",", "HOST": ","}.get(str(flag.metavar), "\n")
+    words = [word.strip() for word in text.split(separator) if word.strip()] if is_list else [text]
+    convert = flag.type if callable(flag.type) else str
+    try:
+        values = [SWITCH_WORDS[word.lower()] if flag.nargs == 0 else convert(word) for word in words]
+        if flag.choices and values[0] not in flag.choices:
+            raise ValueError
+    except (KeyError, ValueError, argparse.ArgumentTypeError):
+        expected = "1 or 0" if flag.nargs == 0 else f"what {flag.option_strings[0]} takes"
+        choices = f": {', '.join(flag.choices)}" if flag.choices else ""
+        raise UserError(f"{variable} must be {expected}{choices}.") from None
+    flag.default = values if is_list else values[0]
+
+
+def existing_folders(flag: str, names: Iterable[str]) -> list[Path]:
+    folders = [Path(os.path.realpath(os.path.expanduser(name))) for name in names]
+    if missing := [folder for folder in folders if not folder.is_dir()]:
+        raise UserError(f"{flag} needs a folder that exists, and {missing[0]} is none.")
+    return folders
 
 
 class NoModel(UserError):
@@ -4983,6 +5650,7 @@ class Extensions:
 
     tools: dict[str, ToolRecord] = field(default_factory=dict)
     commands: dict[str, SlashCommand] = field(default_factory=dict)
+    choices: dict[str, Callable[[Agent], Iterable[str]]] = field(default_factory=dict)
     prompts: list[Callable[[Agent], str]] = field(default_factory=list)
     turn_start: list[Callable[[Context, str], None]] = field(default_factory=list)
     before_request: list[Callable[[Context, Request], None]] = field(default_factory=list)
@@ -4993,6 +5661,9 @@ class Extensions:
     flag_front_ends: dict[str, Callable[[App], int]] = field(default_factory=dict)
     front_ends: list[Callable[[App], int]] = field(default_factory=list)  # The last one counts,
     recorders: list[Callable[[Agent], Recorder]] = field(default_factory=list)  # as it does here.
+    networks: list[Callable[[Agent], Network | None]] = field(default_factory=list)
+    preparations: list[Callable[[Shell], None]] = field(default_factory=list)
+    catalogues: list[Catalogue] = field(default_factory=list)
     model_offers: list[ModelOffer] = field(default_factory=list)
 
 
@@ -5016,7 +5687,8 @@ class App:
         self.argv = list(argv)
         self.options = core_flags(add_help=False).parse_known_args(self.argv)[0]
         self.settings = self._read_settings()
-        self.parser = core_flags(add_help=True)
+        self.options = core_flags(False, self.settings).parse_known_args(self.argv)[0]
+        self.parser = core_flags(True, self.settings)
         self._store = SessionStore(self.project, self.project_state_folder / "sessions")
         self.extensions = Extensions()
         self._readable: list[Path] = []
@@ -5044,9 +5716,13 @@ class App:
         self.extensions.tools[name] = ToolRecord(function, effect, plan, when)
         return function
 
-    def command(self, name: str, function: SlashCommand) -> None:
+    def command(
+        self, name: str, function: SlashCommand, *, choices: Callable[[Agent], Iterable[str]] | None = None
+    ) -> None:
         """Add /name. `function(agent, argument)` returns text to show; its docstring is the help."""
         self.extensions.commands[name] = function
+        if choices:
+            self.extensions.choices[name] = choices
 
     def has_command(self, name: str) -> bool:
         """Whether /name is taken so far. `command` would replace it."""
@@ -5076,11 +5752,19 @@ class App:
         """`hook(ctx, answer)` may return a message that sends the model back to work."""
         self.extensions.turn_end.append(hook)
 
-    def flag(self, name: str, *, front_end: Callable[[App], int] | None = None, **options: Any) -> None:
+    def flag(
+        self,
+        name: str,
+        *,
+        front_end: Callable[[App], int] | None = None,
+        preference: bool = False,
+        **options: Any,
+    ) -> None:
         """Add a flag, with argparse's options. With it, `front_end(app)` runs in place of the terminal."""
         destination = options.get("dest") or name.lstrip("-").replace("-", "_")
         if not hasattr(self.options, destination):  # After /reload it is there already.
-            self.parser.add_argument(name, **options)
+            flag = self.parser.add_argument(name, **options)
+            take_default(flag, self.settings if preference else {})
         if front_end:
             self.extensions.flag_front_ends[destination] = front_end
 
@@ -5091,6 +5775,18 @@ class App:
     def recorder(self, make: Callable[[Agent], Recorder]) -> None:
         """`make(agent)` gives what keeps that agent's changes, for /diff and /undo."""
         self.extensions.recorders.append(make)
+
+    def network(self, make: Callable[[Agent], Network | None]) -> None:
+        """`make(agent)` may give finer rules for the network of that agent's sandboxed commands."""
+        self.extensions.networks.append(make)
+
+    def prepare_commands(self, hook: Callable[[Shell], None]) -> None:
+        """`hook(shell)` runs before an agent's first command, and may give commands folders and variables."""
+        self.extensions.preparations.append(hook)
+
+    def catalogue(self, look_up: Catalogue) -> None:
+        """`look_up("PROVIDER/NAME")` may know a model's window and price. The last one is asked first."""
+        self.extensions.catalogues.insert(0, look_up)
 
     def offer_model(self, title: str, command: str, set_up: Callable[[App], None]) -> None:
         """Add a choice for a first run. `set_up(app)` must set `options.model`, as `command` would."""
@@ -5140,6 +5836,9 @@ class App:
         brain = brain or self._make_brain(self._model_name())
         workspace = Workspace(self._new_shell(), self._store, self.extensions, self._make_brain, chosen)
         workspace.secrets.learn(self.settings)
+        workspace.secrets.learn(workspace.shell.passed, all_secret=True)
+        workspace.grants = Grants(self.project_state_folder / "permissions")
+        workspace.granting_flags = list(self._granting_flags())
         agent = Agent(
             brain,
             mode=options.mode,
@@ -5151,8 +5850,7 @@ class App:
             workspace=workspace,
         )
         self.on_close(agent.close)
-        if self.extensions.recorders:
-            workspace.recorder = self.extensions.recorders[-1](agent)
+        self._connect_extensions(agent)
         return agent
 
     def start(self) -> None:
@@ -5170,27 +5868,60 @@ class App:
 
     # ---- Wiring ----
 
+    def _connect_extensions(self, agent: Agent) -> None:
+        added, shell = self.extensions, agent.workspace.shell
+        shell.preparations += [functools.partial(call_hook, agent, hook) for hook in added.preparations]
+        if added.recorders:
+            agent.workspace.recorder = added.recorders[-1](agent)
+        if added.networks and shell.sandbox:
+            shell.guard = added.networks[-1](agent)
+
+    def _granting_flags(self) -> Iterator[str]:
+        for name, value in vars(self.options).items():
+            if value and (name == "yes" or re.fullmatch(GRANTING, name)):
+                flag = "--" + name.replace("_", "-")
+                yield from [f"{flag} {one}" for one in value] if isinstance(value, list) else [flag]
+
+    def _read_env(self, path: Path) -> dict[str, str]:
+        try:
+            return read_env_file(path)
+        except OSError as error:
+            self.notify(f"Ignored {path}, as it cannot be read: {error.strerror}.")
+            return {}
+
     def _read_settings(self) -> dict[str, str]:
         """The environment wins over the project's .env, and that over the user's."""
-        found = read_env_file(self.project / ".env")
+        found = self._read_env(self.project / ".env")
+        for name in [name for name in found if re.fullmatch(f"NANOCODE_({GRANTING})", name, re.I)]:
+            self.notify(f"Ignored {name} in .env: a project cannot grant itself anything.")
+            del found[name]
         harmless = (*KEY_VARIABLES, "NANOCODE_MODEL")
         settings = {name: value for name, value in found.items() if name in harmless}
         risky = {name: value for name, value in found.items() if needs_trust(name)}
         if risky and self.trusts(f".env ({', '.join(risky)})", to_json(risky)):
             settings |= risky
         environment = {name: value for name, value in os.environ.items() if value}
-        return read_env_file(self.config_folder / ".env") | settings | environment
+        return self._read_env(self.config_folder / ".env") | settings | environment
 
     @functools.cached_property
     def _sandbox(self) -> Sandbox | None:
         return None if self.options.no_sandbox else find_sandbox()
 
     def _new_shell(self) -> Shell:
-        hidden = self._hidden_paths()
-        writable = [Path(name).expanduser().resolve() for name in self.options.allow_write]
-        if missing := [folder for folder in writable if not folder.is_dir()]:
-            raise UserError(f"--allow-write needs a folder that exists, and {missing[0]} is none.")
-        return Shell(self.project, self._sandbox, self.options.network, writable, hidden, self._readable)
+        options = self.options
+        if unset := [name for name in options.pass_env if name not in self.settings]:
+            self.notify(f"--pass-env names {', '.join(unset)}, which is not set.")
+        return Shell(
+            self.project,
+            self._sandbox,
+            options.network,
+            existing_folders("--allow-write", options.allow_write),
+            self._hidden_paths(),
+            self._readable,
+            existing_folders("--add-dir", options.add_dir),
+            {name: self.settings[name] for name in options.pass_env if name in self.settings},
+            options.keep_jobs,
+        )
 
     def _hidden_paths(self) -> list[Path]:
         private = [
@@ -5227,8 +5958,12 @@ class App:
         options.model = options.model or name
         # These flags describe the first model's server, not one that /model switches to.
         if name.partition("/")[0] != options.model.partition("/")[0]:
-            return HttpBrain(name, self.settings)
-        return HttpBrain(name, self.settings, options.base_url, options.context_window, options.constrained)
+            return HttpBrain(name, self.settings, catalogue=self._look_up_model)
+        server = options.base_url, options.context_window, options.constrained
+        return HttpBrain(name, self.settings, *server, catalogue=self._look_up_model)
+
+    def _look_up_model(self, name: str) -> Model | Json | None:
+        return next(filter(None, (look_up(name) for look_up in self.extensions.catalogues)), None)
 
     def _load_extensions(self) -> None:
         vars(self.extensions).update(vars(Extensions()))  # Emptied in place, as the agents hold it too.
@@ -5605,8 +6340,7 @@ class Printer:
             title = self.paint("yellow", f"? {printable(question['title'])}")
             lines = self._lines(detail, question["kind"]) if detail else []
             self.write([title, *(f"  {line}" for line in lines)])
-            always = f" · a: always allow {printable(question['scope'])}" if question["scope"] else ""
-            self.write([self.paint("dim", f"  y: yes · n [reason]: no{always}")])
+            self.write([self.paint("dim", f"  {printable(choices_for(question))}")])
 
     def _summary(self, done: Event) -> None:
         self.end_text()
@@ -5622,11 +6356,19 @@ class Printer:
             self.say(f"{usage} · window {done['window_used']:.0%} full", "dim")
 
 
+def choices_for(question: Json) -> str:
+    if question.get("saves"):
+        return "y: once · a: always in this project · n [reason]: no"
+    always = f" · a: always allow {question['scope']} · s: and save that" if question["scope"] else ""
+    return f"y: yes · n [reason]: no{always}"
+
+
 def parse_answer(line: str) -> Answer | None:
     word, reason = [*re.split(r"[\s,:.]+", line.strip(), maxsplit=1), ""][:2]
     if word.lower() in ("n", "no"):
         return Answer(False, reason=reason)
     answers = {"y": Answer(True), "yes": Answer(True), "a": Answer(True, True), "always": Answer(True, True)}
+    answers |= dict.fromkeys(("s", "save"), Answer(True, "project"))
     return None if reason else answers.get(word.lower())
 
 
@@ -5724,7 +6466,7 @@ def run_once(app: App) -> int:
 
 
 def read_piped_input() -> str:
-    if not sys.stdin or is_terminal(sys.stdin):
+    if is_terminal(sys.stdin):
         return ""
     if sys.platform != "win32" and not select.select([sys.stdin], [], [], 3)[0]:
         print("Waiting for piped input to end. If there is none, add < /dev/null.", file=sys.stderr)
@@ -5783,12 +6525,10 @@ def choose_session(agent: Agent, printer: Printer) -> str:
 
 
 def banner(agent: Agent) -> str:
-    shell = agent.workspace.shell
     lines = [f"nanocode {__version__} · {agent.model} · /help for commands, /q to quit"]
-    if shell.sandbox:
-        lines.append(f"Sandbox: {shell.sandbox.describe(shell.network)}")
-    else:
-        lines.append("No sandbox, so commands ask first")
+    lines.append(agent.workspace.shell.describe())
+    if not shutil.which("bash"):
+        lines.append("bash is not installed, so commands cannot run")
     if not agent.workspace.recorder:
         lines.append(f"{NO_UNDO}: also no line editor, help for small models or further tools")
     return "\n".join(lines)
@@ -5811,6 +6551,9 @@ def run_app(app: App) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The command line. Returns the exit status."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # It is closed, and the next file opened would take its number.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")

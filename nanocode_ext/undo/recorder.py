@@ -69,7 +69,8 @@ class TurnRecorder:
 
     def move(self, back: Sequence[str], forward: Sequence[str]) -> str:
         outcomes: dict[str, str] = {}
-        for turn in [*back, *forward]:
-            outcomes |= {name: outcome for outcome, name in self._store.apply(turn, turn in forward)}
+        for turns, is_forward in ((back, False), (forward, True)):
+            for turn in turns:
+                outcomes |= {name: outcome for outcome, name in self._store.apply(turn, is_forward)}
         groups = itertools.groupby(sorted(outcomes, key=outcomes.__getitem__), key=outcomes.__getitem__)
         return "\n".join(f"{outcome}: {clip(', '.join(names), 2000)}" for outcome, names in groups)

@@ -99,7 +99,8 @@ def test_nothing_outside_is_changed(agent, outside, scratch_home, command):
 
 @needs_sandbox
 def test_a_denial_is_explained_and_never_rerun(agent, outside, project):
-    assert 'access="network" or "full"' in run(agent, "echo ran >> count; echo x > ~/notes/file")
+    text = run(agent, "echo ran >> count; echo x > ~/notes/file")
+    assert f"denied access to {outside}" in text and f"--add-dir {outside.parent}" in text
     assert (project / "count").read_text() == "ran\n"
     assert "sandbox" not in run(agent, "ls absent")
 

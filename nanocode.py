@@ -203,6 +203,10 @@ class ProviderError(Exception):
         self.kind, self.wait, self.about = kind, wait, about
 
 
+def user_message(text: str, images: Sequence[Json] = ()) -> Message:
+    return {"role": "user", "content": text, **({"images": list(images)} if images else {})}
+
+
 def note(text: str, **extra: object) -> Message:
     """A message to the model from nanocode itself."""
     return {"role": "user", "content": text, "note": True, **extra}
@@ -304,7 +308,7 @@ class Agent:
     def _dispatch(self, line: str, context: str, images: Sequence[Json]) -> str:
         if command := re.fullmatch(SLASH_COMMAND, line):
             argument = f"{command[2] or ''}\n\n{context}".strip()
-            return run_slash_command(self, command[1], argument)
+            return run_slash_command(self, command[1], argument, self.emit)
         if not self.brain:
             return f"You said: {line}\nNo brain is connected."
         if line.startswith("!"):
@@ -359,13 +363,19 @@ class Agent:
             self.gate.begin_turn()
         for hook in self.workspace.extensions.turn_start:
             call_hook(self, hook, Context(self), title)
-        self.session.add({"role": "user", "content": text, **({"images": images} if images else {})})
+        self.session.add(user_message(text, images))
 
     def _add_steering(self) -> None:
         while self.steering:
-            text = self.mask(self.steering.popleft())
-            self.session.add({"role": "user", "content": text, "steering": True})
-            self.emit({"type": "steering", "text": text})
+            line = self.steering.popleft()
+            try:
+                attached = attachments(self, line, from_anywhere=False)
+            except UserError as error:
+                self.notify(str(error))
+                attached = Result("")
+            text = self.mask("\n\n".join(filter(None, [line, attached.text])))
+            self.session.add({**user_message(text, attached.images), "steering": True})
+            self.emit({"type": "steering", "text": self.mask(line)})
 
     def _goes_on_after(self, reply: Message, guard: LoopGuard) -> bool:
         """Whether a reply without calls is not the end after all. The model is told why."""
@@ -418,7 +428,12 @@ class Agent:
 
         assert self.brain
         self.emit({"type": "request"})
-        reply = self.brain.think(request.system, request.messages, request.tools, relay, self.turn.cancel)
+        try:
+            reply = self.brain.think(request.system, request.messages, request.tools, relay, self.turn.cancel)
+        except Cancelled:
+            if is_step and "text" in relayed:
+                self.notify("The unfinished reply is discarded: the model will not see it.")
+            raise
         if "text" not in relayed and reply.get("content"):
             relay({"type": "text", "text": reply["content"]})
         charge(self, reply.get("usage", {}), steps=1 if is_step else 0)
@@ -510,6 +525,8 @@ class Agent:
     def close(self) -> None:
         """End background jobs and release the log."""
         self._cleanups.close()
+        if self.messages and not (self.parent or self.gate.is_answering or self.session.is_closed):
+            announce_mode(self)  # So that a resume knows it.
         self.session.close()
         for job in () if self.parent else self.workspace.shell.close():
             self.notify(f"Left running: {one_line(job.command)}. Stop it with: kill -- -{job.process.pid}")
@@ -577,7 +594,7 @@ class Turn:
         """The `done` event of a turn that went well, and changed and said nothing."""
         outcome = {"reason": "done", "answer": "", "problem": "", "session": session_id}
         totals = {"steps": self.steps, "usage": self.usage.tokens, "cost": self.usage.cost}
-        return {"type": "done", **outcome, **totals, "files": [], "unsure": [], "window_used": 0}
+        return {"type": "done", **outcome, **totals, "files": [], "window_used": 0}
 
 
 def charge(agent: Agent, usage: Json, steps: int) -> None:
@@ -666,7 +683,7 @@ You are nanocode, a coding agent. Do the user's task with the tools, then answer
 - Make the smallest change that does the job, in the style of the code around it.
 - Check your work before you stop: run the tests or the code. Say what you could not check.
 - Leave the user's other changes alone. Commit only when asked.
-- Add lasting facts about this project to .nanocode/memory.md."""
+- When asked to remember something, add it to .nanocode/memory.md."""
 INSTRUCTIONS_LIMIT = 40_000
 
 
@@ -681,55 +698,83 @@ def settle_prompt(agent: Agent) -> None:
 
 def system_prompt(agent: Agent) -> str:
     # Small models look for the code in .nanocode, if they see it.
-    unlisted = [*agent.workspace.shell.hidden, agent.project / ".nanocode"]
+    hidden = agent.workspace.shell.hidden
+    unlisted = [*hidden, agent.project / ".nanocode"]
     listing = one_line(" ".join(list_folder(agent.project, agent.project, unlisted)), 400)
     facts = f"{sys.platform}, {time.strftime('%Y-%m-%d')}. Project folder: {listing or 'empty'}"
+    facts += f"\n{whereabouts(agent.project)}"
     if added := agent.workspace.shell.added:
         facts += f"\nAlso open to you: {', '.join(name_in(agent.project, folder) for folder in added)}"
     facts += f"\n{agent.workspace.shell.what_is_withheld()}".rstrip()
     additions = [call_hook(agent, prompt, agent) for prompt in agent.workspace.extensions.prompts]
-    parts = [SYSTEM_PROMPT, f"Environment: {facts}", *additions, *instructions(agent)]
+    parts = [SYSTEM_PROMPT, f"Environment: {facts}", *additions]
+    parts += [instructions(agent, path) for path in instruction_files(agent.project, hidden)]
     return agent.mask("\n\n".join(filter(None, parts)))
 
 
-def instructions(agent: Agent) -> Iterator[str]:
+def whereabouts(project: Path) -> str:
+    top = folders_from_root(project)[0]
+    head = ""
+    with suppress(OSError):
+        if (path := git_folder_of(top) / "HEAD").is_file():
+            head = read_text(path).strip()
+    if not head:
+        return f"It is {project}, in no git repository."
+    branch = f"branch {head.partition('heads/')[2]}" if head.startswith("ref:") else "no branch"
+    place = "the root of a git repository" if top == project else f"in the git repository {top}"
+    return f"It is {project}, {place}, on {one_line(branch, 80)}."
+
+
+def instruction_files(project: Path, hidden: Sequence[Path]) -> Iterator[Path]:
     """Each folder's AGENTS.md, or else its CLAUDE.md, from the repository's root down; then memory."""
-    folders = folders_from_root(agent.project)
+    folders = folders_from_root(project)
     choices = [(folder / "AGENTS.md", folder / "CLAUDE.md") for folder in folders]
-    for paths in [*choices, (agent.project / ".nanocode/memory.md",)]:
-        if not (path := next(filter(os.path.isfile, paths), None)):
-            continue
-        target = path.resolve()  # A link could lead to a private file.
-        if target.is_relative_to(folders[0]) and not within(target, agent.workspace.shell.hidden):
-            try:
-                text = read_text(path).strip()
-            except OSError as error:
-                agent.notify(f"{path.name} is left out, as it cannot be read: {error.strerror}.")
-                continue
-            limit = min(INSTRUCTIONS_LIMIT, agent.window)
-            if len(text) > limit:
-                agent.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
-            yield f"# {os.path.relpath(path, agent.project)}\n{clip(text, limit)}"
+    for paths in [*choices, (project / ".nanocode/memory.md",)]:
+        if path := next(filter(os.path.isfile, paths), None):
+            target = path.resolve()  # A link could lead to a private file.
+            if target.is_relative_to(folders[0]) and not within(target, hidden):
+                yield path
 
 
-def attachments(agent: Agent, line: str) -> Result:
-    """The files named as @path. A word that names no file is just a word."""
+def instructions(agent: Agent, path: Path) -> str:
+    try:
+        text = read_document(path).strip()
+    except OSError as error:
+        agent.notify(f"{path.name} is left out, as it cannot be read: {error.strerror}.")
+        return ""
+    limit = min(INSTRUCTIONS_LIMIT, agent.window)
+    if len(text) > limit:
+        agent.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
+    return f"# {name_in(agent.project, path)}\n{clip(text, limit)}"
+
+
+def mentioned_paths(folder: Path, text: str) -> dict[str, Path]:
+    """What is named as @path, beside any punctuation or script. A word that names no file is just a word."""
+    found = {}
+    for quoted, bare in re.findall(r'(?<![A-Za-z0-9_.+/@-])@(?=(?:"([^"\n]+)"|(\S{1,300})))', text):
+        endings = re.finditer(r"(?<=.)(?![A-Za-z0-9_/-]|\.[A-Za-z0-9]|(?<=/)\w)", bare)
+        for name in [quoted] if quoted else [bare[: ending.start()] for ending in endings][::-1]:
+            path = folder / os.path.expanduser(name)
+            if path != folder and os.path.exists(path):
+                found[name] = path
+                break
+    return found
+
+
+def attachments(agent: Agent, line: str, from_anywhere: bool = True) -> Result:
     texts: list[str] = []
     images: list[Json] = []
-    for quoted, bare in dict.fromkeys(re.findall(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))', line)):
-        name = quoted or bare.rstrip(".,;:?!)")
-        paths = [agent.project / os.path.expanduser(spelling) for spelling in (quoted or bare, name)]
-        path = next((one for one in paths if one != agent.project and os.path.exists(one)), None)
-        if not path:
-            continue
+    for name, path in mentioned_paths(agent.project, line).items():
         ctx = Context(agent)
         # The user may attach from outside the project, though not by way of a link in it.
-        if name.startswith(("/", "~", "../")) and not within(path.resolve(), ctx.shell.hidden):
+        is_outside = from_anywhere and name.startswith(("/", "~", "../"))
+        if is_outside and not within(path.resolve(), ctx.shell.hidden):
             ctx.readable.append(path.resolve())
         try:
             content = read(ctx, str(path))
         except ToolError as error:
-            raise UserError(f"Nothing was sent, as @{name} cannot be attached: {error}") from None
+            outcome = "Nothing was sent" if from_anywhere else "Only the words were sent"
+            raise UserError(f"{outcome}, as @{name} cannot be attached: {error}") from None
         if isinstance(content, str):
             texts.append(f"{name}:\n{fenced(content.rstrip())}")
         else:
@@ -738,12 +783,20 @@ def attachments(agent: Agent, line: str) -> Result:
     return Result("\n\n".join(texts), images)
 
 
+def mode_told(messages: list[Message]) -> str:
+    return str(next((message["mode"] for message in reversed(messages) if "mode" in message), "act"))
+
+
+def announce_mode(agent: Agent) -> None:
+    """A new mode is told in a note, so that the prompt can stay as it is."""
+    if mode_told(agent.messages) != (mode := agent.mode):
+        agent.add_note(MODES[mode], mode=mode)
+
+
 def next_request(agent: Agent) -> Request:
-    """The history as the next step sends it. A new mode is told in a note, so that the prompt can stay."""
+    """The history as the next step sends it."""
     session = agent.session
-    told = next((message["mode"] for message in reversed(session.messages) if "mode" in message), "act")
-    if told != agent.mode:
-        agent.add_note(MODES[agent.mode], mode=agent.mode)
+    announce_mode(agent)
     request = Request(session.system, list(session.messages), list(session.tools))
     for hook in agent.workspace.extensions.before_request:
         call_hook(agent, hook, Context(agent), request)
@@ -866,7 +919,7 @@ class Context:
         self.details: Json = {}  # What the tool tells programs, beside the text that it returns.
         # The rest is for the core.
         self.shell, self.secrets = agent.workspace.shell, agent.workspace.secrets
-        self.readable = list(self.shell.readable)
+        self.readable, self.is_for_code = list(self.shell.readable), False
         self.plan: Callable[[], Change | None] = lambda: None
 
     @functools.cached_property
@@ -909,7 +962,7 @@ class Context:
     def result_of(self, name: str, /, **arguments: Any) -> Message:
         """Like `call`, but it returns the whole result, failed or not: content, error and details."""
         ctx = Context(self.agent, f"{self.call_id or 'hook'}-{new_id()}")
-        ctx.limit = TEXT_LIMIT  # The result goes to code and not to the model, so it may be large.
+        ctx.limit, ctx.is_for_code = TEXT_LIMIT, True  # Code can take a large result, and wants it raw.
         call = {"id": ctx.call_id, "name": name, "arguments": arguments}
         result = self.agent.gate.answer(call, ctx, caller=self)
         self.cancel.check()
@@ -969,7 +1022,7 @@ class Gate:
             result = Result(f"{type(error).__name__}: {error}. Check the arguments, or try another way.")
         self.agent.turn.running.pop(call["id"], None)
         # Code gets the real text, or it would save the masks. What it passes on is masked then.
-        text = clip(result.text if caller else self.agent.mask(result.text), ctx.limit)
+        text = clip(result.text if ctx.is_for_code else self.agent.mask(result.text), ctx.limit)
         message = tool_message(call, Result(text, result.images), failed, ctx.details)
         shown = without(message, "role", "call_id", "images")
         shown["content"] = clip(self.agent.mask(message["content"]), RESULT_LIMIT)
@@ -1099,7 +1152,7 @@ class Gate:
         if not recorder:
             return {"files": sorted(turn.written)}
         files, unsure = call_hook(self.agent, recorder.finish, turn.id) or ([], [])
-        return {"files": files, "unsure": unsure}
+        return {"files": files, **({"unsure": unsure} if unsure else {})}
 
 
 # ---- Allow, ask or refuse ----
@@ -1225,7 +1278,35 @@ def read(ctx: Context, path: str, offset: int = 1, limit: int = 2000) -> str | R
         return Result(label, [{"type": image, "data": b64encode(target.read_bytes()).decode()}])
     if b"\0" in start:
         raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
-    return read_lines(ctx, target, max(offset, 1), limit if limit > 0 else 2000)
+    first, count = max(offset, 1), limit if limit > 0 else 2000
+    if (view := text_view(ctx, target)) is not None:
+        return read_lines(ctx, io.StringIO(view, newline="\n"), first, count, view.count("\n"))[0]
+    version, total = version_of(target), count_lines(target) if size <= TEXT_LIMIT else 0
+    with target.open(encoding="utf-8-sig", errors="replace", newline="\n") as lines:
+        text, last = read_lines(ctx, lines, first, count, total)
+    record_reading(ctx, target, version, first, last)
+    return text
+
+
+class FileFormat(Protocol):
+    """A kind of file that read and edit show as another text, such as a notebook. See `App.file_format`."""
+
+    def to_text(self, data: bytes) -> str: ...
+
+    def from_text(self, data: bytes, text: str) -> bytes: ...
+
+
+def text_view(ctx: Context, path: Path) -> str | None:
+    form = ctx.agent.workspace.extensions.formats.get(path.suffix)
+    if form and not ctx.is_for_code and path.stat().st_size <= TEXT_LIMIT:
+        with suppress(ValueError):  # A damaged one is shown as it is, so that it can be mended.
+            return form.to_text(path.read_bytes())
+    return None
+
+
+def count_lines(path: Path) -> int:
+    data = path.read_bytes()
+    return data.count(b"\n") + (not data.endswith(b"\n"))
 
 
 def listed(ctx: Context, lines: list[str], separator: str, if_none: str) -> str:
@@ -1234,35 +1315,32 @@ def listed(ctx: Context, lines: list[str], separator: str, if_none: str) -> str:
     return separator.join(lines) if lines else if_none
 
 
-def read_lines(ctx: Context, path: Path, first: int, count: int) -> str:
-    version = version_of(path)
-    size = path.stat().st_size
+def read_lines(ctx: Context, file: IO[str], first: int, count: int, total: int) -> tuple[str, float]:
+    """The text, and the last line that it shows whole. `total` is 0 for a file too large to count."""
     room = ctx.limit - 200  # The rest is for the remark.
-    remark = ""
     lines: list[str] = []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
-        number, at_line_start = 0, True
-        while piece := file.readline(ctx.limit):  # In pieces, as one line may be larger than memory.
-            ctx.cancel.check()
-            if at_line_start:
-                number += 1
-            at_line_start = piece.endswith("\n")
-            if number < first:
-                continue
-            if len(piece) > room and not lines:
-                cut = f"[Line {number} is cut here; grep shows parts of it. Go on with offset={number + 1}.]"
-                return f"{ctx.secrets.mask(piece)[:room]}\n{cut}"
-            if len(piece) > room or len(lines) == count:
-                remark = f"[Lines {first}-{number - 1} of a {size:,}-byte file. Go on with offset={number}.]"
-                break
-            lines.append(piece)
-            room -= len(piece)
+    number, at_line_start = 0, True
+    while piece := file.readline(ctx.limit):  # In pieces, as one line may be larger than memory.
+        ctx.cancel.check()
+        if at_line_start:
+            number += 1
+        at_line_start = piece.endswith("\n")
+        if number < first:
+            continue
+        if len(piece) > room and not lines:
+            cut = f"[Line {number} is cut here; grep shows parts of it. Go on with offset={number + 1}.]"
+            return f"{ctx.secrets.mask(piece)[:room]}\n{cut}", 0
+        if len(piece) > room or len(lines) == count:
+            whole = f"{total:,}" if total else f"a file of over {TEXT_LIMIT >> 20} MB"
+            remark = f"[Lines {first}-{number - 1} of {whole}. Go on with offset={number}.]"
+            return listed(ctx, lines, "", "") + remark, number - 1
+        lines.append(piece.replace("\r\n", "\n"))
+        room -= len(piece)
     if number and not lines:
         raise ToolError(f"The file has only {number} lines. Use a smaller offset.")
-    record_reading(ctx, path, version, first, last=number - 1 if remark else ALL_LINES)
     if not lines:
         ctx.details["empty"] = True
-    return listed(ctx, lines, "", "[empty file]").replace("\r\n", "\n") + remark
+    return listed(ctx, lines, "", "[empty file]"), ALL_LINES
 
 
 def record_reading(ctx: Context, path: Path, version: str, first: int, last: float) -> None:
@@ -1329,11 +1407,18 @@ def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all
     old = load_for_change(target, path)
     if b"\0" in old[:8192]:
         raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
+    view = text_view(ctx, target)
     # surrogateescape carries bytes that are not UTF-8 through unchanged.
-    text = old.decode("utf-8", "surrogateescape")
+    text = old.decode("utf-8", "surrogateescape") if view is None else view
+    if re.search("[\udc80-\udcff]", text) and set(re.findall("[^\0-\x7f\ufffd]", new_text)) - set(old_text):
+        advice = "Keep to ASCII, or convert the file with iconv first."
+        raise ToolError(f"{path} is not UTF-8, so this text would give it a second encoding. {advice}")
     bom = BOM if text.startswith(BOM) else ""
     edited, places = replace_text(text.removeprefix(bom), old_text, new_text, replace_all, ctx.secrets.mask)
-    new = (bom + edited).encode("utf-8", "surrogateescape")
+    if view is None:
+        new = (bom + edited).encode("utf-8", "surrogateescape")
+    else:
+        new = ctx.agent.workspace.extensions.formats[target.suffix].from_text(old, edited)
     protect_undecodable(path, old, new)
     where = f"line {places[0]}" if len(places) == 1 else f"{len(places)} places"
     return Change(target, old, new, f"Edited {path} at {where}.")
@@ -1407,8 +1492,11 @@ SEARCH_SECONDS = 10.0
 SEARCH_FILE_LIMIT = 200 << 20
 
 
-def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
-    """Search files for a Python regex, skipping git-ignored ones. glob filters names, e.g. *.py."""
+def grep(
+    ctx: Context, pattern: str, path: str = ".", glob: str = "", context: int = 0, names_only: bool = False
+) -> str:
+    """Search files for a Python regex, skipping git-ignored ones. glob filters names, e.g. *.py.
+    context adds that many lines around each match."""
     if "[[:" in pattern or "\0" in pattern:
         raise ToolError(r"POSIX classes and NUL are not supported. Use \s, \d, \w or a range like [a-z].")
     try:
@@ -1416,33 +1504,44 @@ def grep(ctx: Context, pattern: str, path: str = ".", glob: str = "") -> str:
     except (re.error, OverflowError) as error:
         advice = "Put a backslash before special characters."
         raise ToolError(f"The pattern is invalid: {error}. {advice}") from None
-    names = files_to_search(ctx, path, glob)
+    names, ignored = files_to_search(ctx, path, glob)
     ctx.secrets.learn_files(ctx.project / name for name in names if ".env" in name)
-    matches, is_cut, too_large = search(ctx, pattern, names)
-    ctx.details["matched"] = list(dict.fromkeys(name for name, _ in matches))
-    lines = [listed(ctx, [line for _, line in matches], "\n", f"No matches in {len(names)} files.")]
-    if is_cut:
+    found = search(ctx, pattern, names, max(context, 0), names_only)
+    ctx.details["matched"] = found["matched"]
+    lines = [listed(ctx, found["lines"], "\n", f"No matches in {len(names)} files.")]
+    if found["is_cut"]:
         lines.append("[There are more matches. Narrow the pattern, path or glob.]")
-    lines += [f"[{name} is over {SEARCH_FILE_LIMIT >> 20} MB; search it with bash.]" for name in too_large]
+    lines += [
+        f"[{name} is over {SEARCH_FILE_LIMIT >> 20} MB; search it with bash.]" for name in found["huge"]
+    ]
+    if not found["matched"]:  # Only then is it worth the tokens.
+        skipped = {"ignored (name one as path to search it)": ignored, "binary": found["binary"]}
+        lines += [
+            f"[Skipped as {why}: {one_line(', '.join(some), 200)}]" for why, some in skipped.items() if some
+        ]
     return "\n".join(lines)
 
 
-def files_to_search(ctx: Context, path: str, glob: str) -> list[str]:
-    start = ctx.path(path)
-    if start.is_dir():
-        entries = (entry for entry, ignored in walk(ctx.project, start, ctx.shell.hidden) if not ignored)
-        paths = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
-    else:
+def files_to_search(ctx: Context, path: str, glob: str) -> tuple[list[str], list[str]]:
+    """The names to search, and what is left out as ignored, the shallowest first."""
+    start, prefix = ctx.path(path), os.path.join(ctx.project, "")
+    if not start.is_dir():
         require_file(ctx, start, path)
-        paths = [str(start)]
-    prefix = os.path.join(ctx.project, "")
-    names = sorted(one.removeprefix(prefix).replace(os.sep, "/") for one in paths)
-    return filter_by_glob(names, glob) if glob else names
+        return filter_by_glob([str(start).removeprefix(prefix).replace(os.sep, "/")], glob), []
+    names, ignored = [], []
+    for entry, is_ignored in walk(ctx.project, start, ctx.shell.hidden):
+        name = entry.path.removeprefix(prefix).replace(os.sep, "/")
+        if is_ignored and entry.name not in (".git", "__pycache__"):
+            ignored.append(name)
+        elif not is_ignored and entry.is_file(follow_symlinks=False):
+            names.append(name)
+    return filter_by_glob(sorted(names), glob), sorted(ignored, key=lambda name: (name.count("/"), name))
 
 
-def search(ctx: Context, pattern: str, names: list[str]) -> Found:
+def search(ctx: Context, pattern: str, names: list[str], context: int, names_only: bool) -> Json:
     """Python cannot interrupt a regular expression, so the matching runs in a process that can be killed."""
-    request = marshal.dumps([search_files.__code__, pattern, names, ctx.limit - 200, SEARCH_FILE_LIMIT])
+    limits = ctx.limit - 200, SEARCH_FILE_LIMIT
+    request = marshal.dumps([search_files.__code__, pattern, names, context, names_only, *limits])
     seconds = SEARCH_SECONDS + len(names) / 1000
     argv = [sys.executable, "-I", "-S", "-c", RUN_SENT_FUNCTION]
     process = ctx.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
@@ -1458,7 +1557,7 @@ def search(ctx: Context, pattern: str, names: list[str]) -> Found:
     ctx.cancel.check()
     if process.returncode:
         raise ToolError(f"The search ended with status {process.returncode}. Use a narrower path, or bash.")
-    found: Found = marshal.loads(reply)
+    found: Json = marshal.loads(reply)
     return found
 
 
@@ -2449,13 +2548,19 @@ def read_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
+def read_document(path: Path) -> str:
+    if "\0" in (text := read_text(path)):
+        raise OSError(0, "it is UTF-16 or binary; save it as UTF-8")
+    return text
+
+
 def read_env_file(path: Path) -> dict[str, str]:
     if not path.is_file():
         return {}
     from dotenv import dotenv_values
 
     # No interpolation: a project's file must not pull the user's variables into its own values.
-    values = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    values = dotenv_values(stream=io.StringIO(read_document(path)), interpolate=False)
     return {name: value for name, value in values.items() if value}
 
 
@@ -2513,11 +2618,11 @@ class Secrets:
         for path in paths:
             if is_env_file(path.name):
                 with suppress(OSError):
-                    self.learn(read_env_file(path))
-                    # Keys that are commented out, or set again further down, are still keys.
-                    text = read_text(path) if path.is_file() else ""
+                    # Keys that are commented out, set again further down or in UTF-16 are still keys.
+                    text = read_text(path).replace("\0", "") if path.is_file() else ""
                     for name, value in re.findall(r"""\b(\w+)=["']?([^\s"']+)""", text):
                         self.learn({name: value})
+                    self.learn(read_env_file(path))
 
     def mask(self, text: str) -> str:
         for secret, mask in self._masks.items():
@@ -3619,10 +3724,25 @@ class SessionStore:
 
     def listing(self) -> list[Json]:
         return [
-            {"id": path.stem, "time": path.stat().st_mtime, "title": title_of(path), "path": str(path)}
+            {"id": path.stem, "time": path.stat().st_mtime, "title": self._title(path), "path": str(path)}
             for path in self.paths()
             if not path.stem.startswith("task-")
         ]
+
+    def _title(self, log: Path) -> str:
+        given = self.backups / f"{log.stem}.title"
+        return read_text(given) if given.is_file() else title_of(log)
+
+    def rename(self, session_id: str, title: str) -> None:
+        replace_file(self.backups / f"{session_id}.title", one_line(title).encode("utf-8", "replace"), 0o600)
+
+    def delete(self, session_id: str) -> None:
+        with closing(Log(self, f"{session_id}.jsonl")) as log:
+            if not log.claim():
+                raise UserError("That session is open in a nanocode, so it is kept.")
+            paths = [self.backups / log.name, self.backups / f"{session_id}.title"]
+            for path in [self.folder / log.name, *paths] if self.is_in_project() else paths:
+                path.unlink(missing_ok=True)
 
 
 def title_of(log: Path) -> str:
@@ -3661,6 +3781,7 @@ class Session:
         self.tools: list[Json] = []
         self.head: str | None = None
         self.size = 0
+        self.is_closed = False
         self.seen: dict[Path, tuple[str, float]] = {}  # Each file's version as read, and the lines shown.
         self._failing = False
 
@@ -3761,6 +3882,7 @@ class Session:
         self._write(b"".join(to_json(entry) + b"\n" for entry in entries))
 
     def close(self) -> None:
+        self.is_closed = True
         if self.log:
             if self._failing:
                 self._write(b"")
@@ -4726,12 +4848,16 @@ def rules_above(project: Path, start: Path) -> list[IgnoreFile]:
     return rule_files
 
 
+def git_folder_of(top: Path) -> Path:
+    """In a linked work tree or a submodule, `.git` is a file that names it."""
+    path = top / ".git"
+    return top / read_document(path).removeprefix("gitdir:").strip() if path.is_file() else path
+
+
 def tracked_paths(top: str) -> frozenset[str]:
     """What git tracks in this work tree, with the folders above. git is not run: a project configures it."""
     with suppress(OSError, ValueError, IndexError):
-        folder = Path(top, ".git")
-        if folder.is_file():
-            folder = Path(top, read_text(folder).removeprefix("gitdir:").strip())
+        folder = git_folder_of(Path(top))
         if (found := (folder / "index").stat()) and stat.S_ISREG(found.st_mode):
             return paths_in_index(top, folder, (found.st_ctime_ns, found.st_size, found.st_ino))
     return frozenset()
@@ -4815,6 +4941,8 @@ def list_folder(project: Path, folder: Path, hidden: Iterable[Path] = ()) -> lis
 
 def filter_by_glob(names: list[str], glob: str) -> list[str]:
     """The names whose ending fits a glob, which may hold {a,b}; after a leading "!", the others."""
+    if not glob:
+        return names
     braces = re.fullmatch(r"(.*)\{(.*)\}(.*)", glob)
     globs = [braces[1] + choice + braces[3] for choice in braces[2].split(",")] if braces else [glob]
     regex = "|".join(glob_to_regex(one.removeprefix("!").removeprefix("./")) for one in globs)
@@ -4824,28 +4952,29 @@ def filter_by_glob(names: list[str], glob: str) -> list[str]:
 
 # ---- Searching ----
 
-Found = tuple[list[tuple[str, str]], bool, list[str]]  # (file, line) pairs; if there are more; huge files.
 RUN_SENT_FUNCTION = (
     "import marshal, os, re, sys; code, *arguments = marshal.loads(sys.stdin.buffer.read());"
     "sys.stdout.buffer.write(marshal.dumps(type(lambda: 0)(code, globals())(*arguments)))"
 )
 
 
-def search_files(pattern: str, names: list[str], room: int, size_limit: int) -> Found:
+def search_files(
+    pattern: str, names: list[str], context: int, names_only: bool, room: int, size_limit: int
+) -> Json:
     """This is sent to another process, where it has the modules `os` and `re` and nothing else of ours."""
-    matches: list[tuple[str, str]] = []
-    too_large: list[str] = []
+    found: Json = {"lines": [], "matched": [], "huge": [], "binary": [], "is_cut": False}
 
     def text_in(name: str) -> str:
-        with open(name, "rb", buffering=0) as file:
-            data = file.read(8192)
-            if len(data) == 8192 and os.fstat(file.fileno()).st_size > size_limit:
-                too_large.append(name)
+        descriptor = os.open(name, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # Twice as quick as `open`.
+        try:
+            data = os.read(descriptor, 8192)
+            size = os.fstat(descriptor).st_size if len(data) == 8192 else 0
+            if size > size_limit or b"\0" in data:
+                found["huge" if size > size_limit else "binary"].append(name)
                 return ""
-            if b"\0" in data:
-                return ""
-            if len(data) == 8192:
-                data += file.read()
+            data += os.read(descriptor, size) if size else b""
+        finally:
+            os.close(descriptor)
         return data.decode("utf-8", "replace").removeprefix("\ufeff").replace("\r\n", "\n")
 
     def around(line: str, position: int) -> str:
@@ -4857,6 +4986,17 @@ def search_files(pattern: str, names: list[str], room: int, size_limit: int) -> 
             shown = re.sub(r"(?<![\w-])[\w-]{1,100}$", "", shown) + "..."
         return shown
 
+    def rows_for(name: str, lines: list[str]) -> Iterator[str]:
+        places = {at: match.start() for at, line in enumerate(lines) if (match := in_line.search(line))}
+        if places and names_only:
+            yield name
+        done = 0
+        for at in () if names_only else places:
+            for near in range(max(at - context, done), min(at + context + 1, len(lines))):
+                mark = ":" if near in places else "-"
+                yield f"{name}{mark}{near + 1}{mark}{around(lines[near], places.get(near, 0))}"
+            done = at + context + 1
+
     # One search of a whole file rules most files out, unless the pattern could tell that from a line.
     minds_line_ends = re.search(r"\\[AZzBsWDn]|\(\?[<!s]|\[\^", pattern)
     in_file, in_line = re.compile("" if minds_line_ends else pattern, re.M), re.compile(pattern)
@@ -4865,14 +5005,14 @@ def search_files(pattern: str, names: list[str], room: int, size_limit: int) -> 
             text = text_in(name)
         except OSError:
             continue
-        lines = text.removesuffix("\n").split("\n") if text and in_file.search(text) else ()
-        for number, line in enumerate(lines, 1):
-            if match := in_line.search(line):
-                shown = f"{name}:{number}:{around(line, match.start())}"
-                if (room := room - len(shown) - 1) < 0:
-                    return matches, True, too_large
-                matches.append((name, shown.encode("utf-8", "replace").decode()))
-    return matches, False, too_large
+        for row in (
+            rows_for(name, text.removesuffix("\n").split("\n")) if text and in_file.search(text) else ()
+        ):
+            if (room := room - len(row) - 1) < 0:
+                return found | {"is_cut": True}
+            found["lines"].append(row.encode("utf-8", "replace").decode())
+            found["matched"] += [name] if found["matched"][-1:] != [name] else []
+    return found
 
 
 # ---- Changing a text ----
@@ -5247,7 +5387,7 @@ LISTED_SESSIONS = 30
 NO_UNDO = "This nanocode has no undo, as it runs without the nanocode_ext folder"
 
 
-def run_slash_command(agent: Agent, name: str, argument: str) -> str:
+def run_slash_command(agent: Agent, name: str, argument: str, emit: Emit) -> str:
     if not (command := agent.commands.get(name)):
         guess = difflib.get_close_matches(name, [*agent.commands, "q"], 1, 0.5)
         advice = f"Did you mean /{guess[0]}?" if guess else "Try /help."
@@ -5255,7 +5395,7 @@ def run_slash_command(agent: Agent, name: str, argument: str) -> str:
     is_core = command is COMMANDS.get(name)
     text = command(agent, argument) if is_core else call_hook(agent, command, agent, argument)
     if text:
-        agent.emit({"type": "info", "text": text, "kind": "diff" if name == "diff" else "text"})
+        emit({"type": "info", "text": text, "kind": "diff" if name == "diff" else "text"})
     return text or ""
 
 
@@ -5283,8 +5423,18 @@ def command_help(agent: Agent, argument: str) -> str:
 
 def command_mode(agent: Agent, argument: str) -> str:
     """[plan|ask|act]: read-only, approve each change, or go ahead"""
+    if argument == "plan" != agent.mode:
+        agent.state["mode_before_plan"] = agent.mode
     agent.mode = checked_mode(argument or agent.mode)
     return f"Mode: {agent.mode}"
+
+
+def command_go(agent: Agent, argument: str) -> None:
+    """[TEXT]: leave plan mode and carry out the plan"""
+    if agent.mode != "plan":
+        raise UserError("/go carries out a plan. Make one first, with /mode plan.")
+    agent.mode = agent.state.get("mode_before_plan", "act")
+    agent.run(f"Carry out the plan. {argument}".strip())
 
 
 def command_model(agent: Agent, argument: str) -> str:
@@ -5316,8 +5466,21 @@ def command_permissions(agent: Agent, argument: str) -> str:
 
 
 def command_cost(agent: Agent, argument: str) -> str:
-    """Tokens and cost since this program started"""
-    return usage_text(agent.usage.tokens, agent.usage.cost)
+    """Tokens and cost since this program started, and those of a resumed session"""
+    text, whole = usage_text(agent.usage.tokens, agent.usage.cost), session_usage(agent)
+    if whole.tokens["input"] <= agent.usage.tokens["input"]:
+        return text
+    fill = f"window {agent.session.tokens() / agent.window:.0%} full"
+    return f"This session: {usage_text(whole.tokens, whole.cost)} · {fill}\nSince nanocode started: {text}"
+
+
+def session_usage(agent: Agent) -> Usage:
+    """That of every reply in the log. Summaries and sub-agents are not in it."""
+    total = Usage()
+    for entry in agent.session.tree().entries.values():
+        if entry["type"] == "message" and entry["message"].get("usage"):
+            total.add(entry["message"]["usage"])
+    return total
 
 
 def usage_text(tokens: Mapping[str, int], cost: float | None) -> str:
@@ -5467,8 +5630,13 @@ def resume_as_asked(agent: Agent, options: argparse.Namespace, choose: Callable[
         return ""
     if not agent.sessions():
         raise UserError("There is no session to continue in this folder.")
-    choice = choice or choose()
-    return command_resume(agent, choice) if choice else ""
+    if not (choice := choice or choose()):
+        return ""
+    text = command_resume(agent, choice)
+    # Scripts rely on act. A person who quit while planning does not expect changes.
+    if mode_told(agent.messages) == "plan" and options.task is None and not options.mode_was_given:
+        text += f"\n{command_mode(agent, 'plan')}"
+    return text
 
 
 def command_new(agent: Agent, argument: str) -> str:
@@ -5487,6 +5655,14 @@ def command_fork(agent: Agent, argument: str) -> str:
     fork.load(tree, tree.head)
     switch_session(agent, fork)
     return f"Now in the copy, {fork.id}."
+
+
+def command_rename(agent: Agent, argument: str) -> str:
+    """TITLE: give this session a title in /sessions"""
+    if not (argument and agent.workspace.store and agent.session.head):
+        raise UserError("Name a title, in a session that has begun: /rename TITLE")
+    agent.workspace.store.rename(agent.session_id, agent.mask(argument))
+    return "Renamed."
 
 
 def command_sessions(agent: Agent, argument: str) -> str:
@@ -5508,11 +5684,11 @@ def command_resume(agent: Agent, argument: str) -> str:
         raise UserError(f"There is no session number {argument}. /sessions lists them.")
     agent.resume(numbered.get(argument, argument))
     last = [
-        f"\n{one['role']}: {one_line(one['content'], 100)}"
+        f"\n{one['role']}: {one_line(one['content'], 400)}"
         for one in agent.messages
         if one["role"] != "tool" and one["content"] and not one.get("note")
     ]
-    return f"Resumed {agent.session_id}, with {len(agent.messages)} messages." + "".join(last[-2:])
+    return f"Resumed {agent.session_id}, with {len(agent.messages)} messages." + "".join(last[-4:])
 
 
 def command_export(agent: Agent, argument: str) -> str:
@@ -5530,6 +5706,7 @@ def command_export(agent: Agent, argument: str) -> str:
 COMMANDS: dict[str, SlashCommand] = {
     "help": command_help,
     "mode": command_mode,
+    "go": command_go,
     "model": command_model,
     "permissions": command_permissions,
     "cost": command_cost,
@@ -5541,11 +5718,15 @@ COMMANDS: dict[str, SlashCommand] = {
     "compact": command_compact,
     "remember": command_remember,
     "new": command_new,
+    "clear": command_new,
     "fork": command_fork,
+    "rename": command_rename,
     "sessions": command_sessions,
     "resume": command_resume,
     "export": command_export,
 }
+# These leave the history alone, so they need not wait for a running turn.
+AT_ONCE = {command_help, command_mode, command_permissions, command_cost, command_tree, command_sessions}
 
 
 # ======================================================================================================
@@ -5573,6 +5754,7 @@ def core_flags(add_help: bool, settings: Mapping[str, str] | None = None) -> arg
 
     switch = functools.partial(add, action="store_true")
     repeatable = functools.partial(add, action="append", default=[])
+    add("message", metavar="MESSAGE", nargs="?", help="the first message, as if typed")
     add("-p", dest="task", metavar="TEXT", help="do one task and exit; piped input is added to it")
     switch("--json", help="with -p: print events, one JSON object a line")
     add("--model", metavar="PROVIDER/NAME", help=f"providers: {', '.join(PROVIDERS)}")
@@ -5651,6 +5833,7 @@ class Extensions:
     tools: dict[str, ToolRecord] = field(default_factory=dict)
     commands: dict[str, SlashCommand] = field(default_factory=dict)
     choices: dict[str, Callable[[Agent], Iterable[str]]] = field(default_factory=dict)
+    at_once: list[SlashCommand] = field(default_factory=list)
     prompts: list[Callable[[Agent], str]] = field(default_factory=list)
     turn_start: list[Callable[[Context, str], None]] = field(default_factory=list)
     before_request: list[Callable[[Context, Request], None]] = field(default_factory=list)
@@ -5661,6 +5844,7 @@ class Extensions:
     flag_front_ends: dict[str, Callable[[App], int]] = field(default_factory=dict)
     front_ends: list[Callable[[App], int]] = field(default_factory=list)  # The last one counts,
     recorders: list[Callable[[Agent], Recorder]] = field(default_factory=list)  # as it does here.
+    formats: dict[str, FileFormat] = field(default_factory=dict)
     networks: list[Callable[[Agent], Network | None]] = field(default_factory=list)
     preparations: list[Callable[[Shell], None]] = field(default_factory=list)
     catalogues: list[Catalogue] = field(default_factory=list)
@@ -5696,6 +5880,7 @@ class App:
         self._status: list[str] = []
         self._load_extensions()
         self.options = self.parser.parse_args(self.argv)
+        self.options.mode_was_given = any(word.partition("=")[0] == "--mode" for word in self.argv)
 
     # ---- The extension API. docs/extending.md explains it. ----
 
@@ -5717,10 +5902,17 @@ class App:
         return function
 
     def command(
-        self, name: str, function: SlashCommand, *, choices: Callable[[Agent], Iterable[str]] | None = None
+        self,
+        name: str,
+        function: SlashCommand,
+        *,
+        choices: Callable[[Agent], Iterable[str]] | None = None,
+        at_once: bool = False,
     ) -> None:
         """Add /name. `function(agent, argument)` returns text to show; its docstring is the help."""
         self.extensions.commands[name] = function
+        if at_once:
+            self.extensions.at_once.append(function)
         if choices:
             self.extensions.choices[name] = choices
 
@@ -5787,6 +5979,10 @@ class App:
     def catalogue(self, look_up: Catalogue) -> None:
         """`look_up("PROVIDER/NAME")` may know a model's window and price. The last one is asked first."""
         self.extensions.catalogues.insert(0, look_up)
+
+    def file_format(self, suffix: str, form: FileFormat) -> None:
+        """Have read and edit work on `form.to_text(data)`, and save `form.from_text(data, text)`."""
+        self.extensions.formats[suffix] = form
 
     def offer_model(self, title: str, command: str, set_up: Callable[[App], None]) -> None:
         """Add a choice for a first run. `set_up(app)` must set `options.model`, as `command` would."""
@@ -5968,7 +6164,7 @@ class App:
     def _load_extensions(self) -> None:
         vars(self.extensions).update(vars(Extensions()))  # Emptied in place, as the agents hold it too.
         self._status = []
-        self.command("extensions", self._command_extensions)
+        self.command("extensions", self._command_extensions, at_once=True)
         self.command("reload", self._command_reload)
         folders = {
             "bundled": Path(__file__).resolve().parent / "nanocode_ext",
@@ -6040,6 +6236,10 @@ class Ending(NamedTuple):
     error: BaseException | None  # AgentStop, or a fault of nanocode's.
 
 
+Fate = Literal["started", "steering", "queued", "done"]
+BLANK_QUESTION = {"id": "", "title": "", "detail": "", "kind": "text", "scope": ""}
+
+
 def is_command(line: str) -> bool:
     return line.startswith("!") or bool(re.fullmatch(SLASH_COMMAND, line))
 
@@ -6065,7 +6265,7 @@ class Runner:
         self._show, agent.on_event = agent.on_event, self._watch
         self._lock = threading.Condition()
         self._cancel = Cancel()
-        self._can_steer = False
+        self._can_steer = self._offers_plans = False
         self._done: Event = {}
         self._ending: Ending | None = None
         self._numbers = itertools.count(1)
@@ -6075,12 +6275,15 @@ class Runner:
         """From now on, the agent's and the app's questions wait in `question` for an `answer`."""
         if not app.options.yes:
             self.agent.approve = self._ask
-        blank = {"id": "", "detail": "", "kind": "text", "scope": ""}
-        app.confirm = lambda title: self._ask({**blank, "title": title}).allow
+        self._offers_plans = app.options.task is None
+        app.confirm = lambda title: self._ask({**BLANK_QUESTION, "title": title}).allow
         app.notify = self.agent.notify
 
-    def send(self, entry: Input, cancel: Cancel | None = None) -> Literal["started", "steering", "queued"]:
-        """Start on an input. During a turn a message steers it, and all else waits for its end."""
+    def send(self, entry: Input, cancel: Cancel | None = None) -> Fate:
+        """Start on an input. During a turn a message steers it, and most commands wait for its end."""
+        if self.acts_at_once(entry.line):
+            self._run_beside_the_turn(entry.line)
+            return "done"
         with self._lock:
             if not self.is_busy:
                 self._start(entry, cancel or Cancel())
@@ -6092,6 +6295,21 @@ class Runner:
                 self.queued.append(entry._replace(echo=True))
             self._on_change()
             return "steering" if steers else "queued"
+
+    def acts_at_once(self, line: str) -> bool:
+        named = re.fullmatch(SLASH_COMMAND, line) if self.is_busy else None
+        quick = [*AT_ONCE, *self.agent.workspace.extensions.at_once]
+        return named is not None and self.agent.commands.get(named[1]) in quick
+
+    def _run_beside_the_turn(self, line: str) -> None:
+        name, *argument = line[1:].split(maxsplit=1)
+        show = self._show or (lambda event: None)  # Past `_watch`, as this is no part of the turn's outcome.
+        try:
+            run_slash_command(self.agent, name, "".join(argument), show)
+        except (UserError, OSError) as error:
+            show({"type": "error", "text": self.agent.mask(str(error))})
+        with self._lock:
+            self._on_change()
 
     def answer(self, number: int, answer: Answer) -> bool:
         """The number keeps a late answer from landing on a later question. Says whether it was in time."""
@@ -6135,7 +6353,18 @@ class Runner:
         except BaseException as error:
             failure = error
         with self._lock:
+            self._offer_plan()
             self._finish(failure)
+
+    def _offer_plan(self) -> None:
+        is_planned = self.agent.mode == "plan" and "PLAN.md" in self._done["files"]
+        is_idle = not (self.queued or self.agent.steering) and self._done["reason"] == "done"
+        if self._offers_plans and is_planned and is_idle:
+            self._can_steer = False
+            title = "Carry out this plan now? /go does it later."
+            answer = self._ask({**BLANK_QUESTION, "title": title})
+            if line := "/go" if answer.allow else answer.reason:
+                self.queued.appendleft(Input(line))
 
     def _finish(self, error: BaseException | None) -> None:
         if unheard := self.agent.take_steering():
@@ -6426,12 +6655,14 @@ def run_lines(app: App) -> int:
     """The plain prompt: a line in, lines out."""
     printer = Printer(sys.stdout)
     runner = new_runner(app, open_agent(app, printer))
+    given = [app.options.message] if app.options.message else []
     while True:
         try:
             print(PROMPT, end="", flush=True)
-            if not (line := sys.stdin.readline()):
+            is_shown = is_terminal(sys.stdin) and not given  # The terminal shows what is typed.
+            if not (line := given.pop() if given else sys.stdin.readline()):
                 raise AgentStop
-            if not is_terminal(sys.stdin):  # A terminal has shown the line already.
+            if not is_shown:
                 print(printable(line.rstrip("\r\n")))
             run_and_wait(runner, printer, Input(line.removeprefix(BOM).strip()))
         except KeyboardInterrupt:
@@ -6538,6 +6769,8 @@ def run_app(app: App) -> int:
     options, extensions = app.options, app.extensions
     if options.json and options.task is None:
         raise UserError("--json goes with -p.")
+    if options.message is not None and options.task is not None:
+        raise UserError(f"-p takes one task, so put it in quotes. This was left over: {options.message}")
     app.start()
     for flag, front_end in extensions.flag_front_ends.items():
         if getattr(options, flag) not in (None, False):

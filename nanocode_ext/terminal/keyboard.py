@@ -201,7 +201,7 @@ class Terminal:
                 self._modes.close()
                 self.editor.set(edit_in_editor(line.removeprefix("/edit")[1:], self.printer))
                 self._take_keyboard()
-        elif line and (fate := self.runner.send(Input(line))) != "started":
+        elif line and (fate := self.runner.send(Input(line))) in ("steering", "queued"):
             when = "for the next step" if fate == "steering" else "after this turn"
             self.printer.say(f"› {line}  ({when})", "dim")
 

@@ -72,5 +72,7 @@ class TurnRecorder:
         for turns, is_forward in ((back, False), (forward, True)):
             for turn in turns:
                 outcomes |= {name: outcome for outcome, name in self._store.apply(turn, is_forward)}
-        groups = itertools.groupby(sorted(outcomes, key=outcomes.__getitem__), key=outcomes.__getitem__)
+        groups = itertools.groupby(
+            sorted(sorted(outcomes), key=outcomes.__getitem__), key=outcomes.__getitem__
+        )
         return "\n".join(f"{outcome}: {clip(', '.join(names), 2000)}" for outcome, names in groups)

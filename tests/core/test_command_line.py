@@ -91,7 +91,7 @@ def test_json_events_are_those_in_the_manual(serve, project):
 
 
 def test_the_manual_has_every_flag_and_event():
-    manual = (ROOT / "docs/scripting.md").read_text("utf-8")
+    manual = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("scripting.md", "flags.md"))
     flags = re.findall(r"(?<=\[)--?[a-z-]+", nanocode.core_flags(add_help=False).format_usage())
     kinds = re.findall(r'emit\(\s*\{"type": "(\w+)"', (ROOT / "nanocode.py").read_text("utf-8"))
     assert flags and kinds

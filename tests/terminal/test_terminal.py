@@ -344,10 +344,10 @@ def test_a_line_steers_the_next_step_and_a_command_waits_its_turn(chat, project)
     terminal, server = chat(Reply(calls=[WAIT]), "Done.")
     terminal.type("Go.\r")
     terminal.see("tick2")
-    terminal.type("Use tabs.\r/mode\rhalf typed")
+    terminal.type("Use tabs.\r/model\rhalf typed")
     terminal.see("half typed")
     (project / "go").touch()
-    terminal.see(r"Done.*Mode: act.*❯ half typed\Z")
+    terminal.see(r"Done.*Model: .*❯ half typed\Z")
     assert sent(server) == "Use tabs."
 
 

@@ -144,13 +144,12 @@ def test_typing_steers_and_never_answers_and_the_keyboard_can_approve(visit):
     expect(page.get_by_role("button", name="Approve")).to_be_enabled()
     page.keyboard.type("y\n")
     expect(page.locator("#waiting")).to_contain_text("for the next step")
-    page.keyboard.type("/mode plan\n")
+    page.keyboard.type("/diff\n")
     expect(page.locator("#waiting")).to_contain_text("after this turn")
     page.keyboard.press("Shift+Tab")
     expect(page.get_by_role("button", name="Approve")).to_be_focused()
     page.keyboard.press("Enter")
-    expect(page.locator(".item-user")).to_have_text(["Fix add", "y", "/mode plan"])
-    expect(page.get_by_label("Mode", exact=True)).to_have_value("plan")
+    expect(page.locator(".item-user")).to_have_text(["Fix add", "y", "/diff"])
     expect(page.locator("#waiting")).to_be_empty()
     assert web.provider.requests[-1]["messages"][-1] == {"role": "user", "content": "y"}
 

@@ -113,9 +113,9 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 # A message is a plain dict with a `role` and a text `content`, and by role:
-#   user       images?, note? (true when nanocode wrote it and not the user)
+#   user       images?, note? (true when nanocode wrote it and not the user), aside? (it wants no reply)
 #   assistant  calls? [{id, name, arguments}], thinking?, usage?, cut? (it hit the output limit),
-#              model?, opaque? (the provider's own parts, which go back to that model only)
+#              model?, effort?, opaque? (the provider's own parts, which go back to that model only)
 #   tool       call_id, name, error, images?, details? (for programs; the model reads only the text)
 Message = Json
 Event = Json  # Has a `type`; docs/scripting.md lists them.
@@ -124,7 +124,7 @@ Tool = Callable[..., "str | Result"]  # function(ctx, arguments...)
 
 
 class Brain(Protocol):
-    """History in, one assistant message out. `name` and `window` (in tokens) are optional attributes."""
+    """History in, one assistant message out. It may have a `name`, and a `window` and `room` in tokens."""
 
     def think(
         self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
@@ -182,25 +182,26 @@ class TurnEnded(Exception):
     """A limit or a failure ends the turn. Its arguments are the reason and a sentence for the user."""
 
 
-class ProviderError(Exception):
-    """A model request failed. `kind` says what could help:
+Remedy = Literal["retry", "resend", "overflow", "oversize", "miscalled", "rejected", "final"]
 
-    retry     the same request, after `wait` seconds if the service named a time
-    resend    the request made anew, as the brain has changed its ways
-    overflow  less history
-    rejected  a request without what `about` names
-    final     nothing
+
+class ProviderError(Exception):
+    """A model request failed. `kind` says what could help, and `limit` is a figure that it named, in tokens.
+
+    retry      the same request, after `wait` seconds if the service named a time
+    resend     the request made anew, as the brain has changed its ways
+    overflow   less history, as the window is full
+    oversize   a smaller request, for a limit on bytes or on tokens a minute
+    miscalled  telling the model that the server could not read its call
+    rejected   a request without what `about` names
+    final      nothing
     """
 
     def __init__(
-        self,
-        text: str,
-        kind: Literal["retry", "resend", "overflow", "rejected", "final"] = "final",
-        wait: float = 0,
-        about: str = "",
+        self, text: str, kind: Remedy = "final", wait: float = 0, about: str = "", limit: int = 0
     ) -> None:
         super().__init__(text)
-        self.kind, self.wait, self.about = kind, wait, about
+        self.kind, self.wait, self.about, self.limit = kind, wait, about, limit
 
 
 def user_message(text: str, images: Sequence[Json] = ()) -> Message:
@@ -289,6 +290,13 @@ class Agent:
         with nullcontext() if self.parent else self._new_turn():
             return self._run_turn(prompt, [], title=prompt)
 
+    def retry(self) -> str:
+        """A turn that goes on from the history as it stands, after a failure or a stop."""
+        if not self.can_retry:
+            raise UserError("There is nothing to retry: no request is left unanswered.")
+        with self._new_turn():
+            return self._run_turn(None, [], title="/retry")
+
     def _loop(self) -> str:
         """Ask the model, run its calls, and again, until it answers with none."""
         guard = LoopGuard()
@@ -328,7 +336,7 @@ class Agent:
         finally:
             self._input_cancel = outer
 
-    def _run_turn(self, text: str, images: list[Json], title: str) -> str:
+    def _run_turn(self, text: str | None, images: list[Json], title: str) -> str:
         answer, reason, problem = "", "done", ""
         try:
             self._begin_turn(text, images, title)
@@ -344,26 +352,31 @@ class Agent:
             self.session.mend()
             changes = {} if self.parent else self.gate.finish_turn()
         fill = self.session.tokens() / self.window if self.messages else 0
-        outcome = {"reason": reason, "answer": answer, "problem": problem, **changes}
+        outcome: Json = {"reason": reason, "answer": answer, "problem": problem, **changes}
+        if self.can_retry:
+            outcome["can_retry"] = True
         self.emit(self.turn.summary(self.session_id) | outcome | {"window_used": round(fill, 3)})
         return answer or problem
 
-    def _begin_turn(self, text: str, images: list[Json], title: str) -> None:
+    def _begin_turn(self, text: str | None, images: list[Json], title: str) -> None:
+        """Without a text, the last request still stands."""
         if not self.brain:
             raise UserError("No brain is connected.")
         self.workspace.learn_secrets()
-        text, title = self.mask(text), self.mask(clip(title, 2000))
+        text, title = text and self.mask(text), self.mask(clip(title, 2000))
         self.emit({"type": "turn", "text": title})
-        window = self.turn.cancel.run(lambda: self.window)  # The first time, this may ask the server.
-        check_message_size(text, window)
+        self.turn.cancel.run(lambda: self.room)  # The first time, this may ask the server.
+        check_message_size(text or "", self.window)
         self.session.mend()
         settle_prompt(self)
         self.session.record("turn", prompt=title, checkpoint=self.turn.id)
         if not self.parent:
             self.gate.begin_turn()
+        prompt = clip("".join(requests_in(self.messages)[-1:]), 2000) if text is None else title
         for hook in self.workspace.extensions.turn_start:
-            call_hook(self, hook, Context(self), title)
-        self.session.add(user_message(text, images))
+            call_hook(self, hook, Context(self), prompt)
+        if text is not None:
+            self.session.add(user_message(text, images))
 
     def _add_steering(self) -> None:
         while self.steering:
@@ -387,7 +400,7 @@ class Agent:
             if not objection and len(self.messages) <= known:
                 objection = str(call_hook(self, hook, Context(self, new_id()), reply["content"]) or "")
         if objection:
-            objection = clip(self.mask(objection), result_limit(self.window))
+            objection = clip(self.mask(objection), result_limit(self.room))
             guard.count_objection(objection)
             self.notify(f"Sent back to the model: {one_line(objection)}")
             self.add_note(objection)
@@ -397,19 +410,28 @@ class Agent:
 
     def _think(self) -> Message:
         """One reply, added to the history. What a provider turns down is cut down and tried again."""
-        self.compactor.compact_if_due(self.session, self.window)
-        for attempts_left in (2, 1, 0):
+        self.compactor.compact_if_due(self.session, self.room)
+        failures: Counter[str] = Counter()
+        while True:
             try:
                 reply = self._ask(next_request(self), is_step=True)
                 break
             except ProviderError as error:
-                if not (attempts_left and self.compactor.recover(self.session, self.window, error)):
+                failures[error.kind] += 1
+                if failures[error.kind] > MAX_RECOVERIES or not self._recovers_from(error):
                     raise
         reply = tidy_reply(self, reply)
         if reply["content"].strip() or reply.get("calls"):  # A blank one would spoil every later request.
             self.session.add(reply)
         self.emit({"type": "reply", "text": reply["content"], "final": not reply.get("calls")})
         return reply
+
+    def _recovers_from(self, error: ProviderError) -> bool:
+        if error.kind != "miscalled":
+            return error.kind == "resend" or self.compactor.recover(self.session, self.room, error)
+        self.emit({"type": "retry", "text": self.mask(f"Sent back to the model: {error}"), "wait": 0})
+        self.add_note(f"Your last call was not run. {error}\nCall a listed tool, with arguments that fit it.")
+        return True
 
     def _summarise(self, request: Request) -> str:
         self.emit({"type": "request", "text": "Compacting"})
@@ -423,7 +445,7 @@ class Agent:
             relayed.add(event["type"])
             if event["type"] in ("retry", "notice"):
                 self.emit({**event, "text": self.mask(event["text"])})
-            elif is_step:
+            elif is_step or event["type"] == "request":
                 self.emit(event)
 
         assert self.brain
@@ -460,6 +482,17 @@ class Agent:
     @property
     def window(self) -> int:
         return min(getattr(self.brain, "window", Model().window), self.compactor.window_limit)
+
+    @property
+    def room(self) -> int:
+        """How much of the window a request should use, given the account's limits and the model's prices."""
+        return min(self.window, getattr(self.brain, "room", sys.maxsize), self.compactor.size_limit)
+
+    @property
+    def can_retry(self) -> bool:
+        """Whether the history ends in something that the model has yet to answer."""
+        last = next((message for message in reversed(self.messages) if not message.get("aside")), None)
+        return bool(last and (last["role"] != "assistant" or last.get("calls")))
 
     @property
     def commands(self) -> dict[str, SlashCommand]:
@@ -551,6 +584,7 @@ def check_message_size(text: str, window: int) -> None:
 
 MAX_REPEATS = 6
 MAX_OBJECTIONS = 3
+MAX_RECOVERIES = 3  # From one kind of failure, in one step.
 
 
 @dataclass
@@ -742,7 +776,7 @@ def instructions(agent: Agent, path: Path) -> str:
     except OSError as error:
         agent.notify(f"{path.name} is left out, as it cannot be read: {error.strerror}.")
         return ""
-    limit = min(INSTRUCTIONS_LIMIT, agent.window)
+    limit = min(INSTRUCTIONS_LIMIT, agent.room)
     if len(text) > limit:
         agent.notify(f"{path.name} is shortened to {limit:,} characters for this model.")
     return f"# {name_in(agent.project, path)}\n{clip(text, limit)}"
@@ -915,7 +949,7 @@ class Context:
         self.agent, self.call_id = agent, call_id
         self.project, self.cancel = agent.project, agent.turn.cancel
         self.read_only = agent.mode == "plan"
-        self.limit = result_limit(agent.window)  # Characters that a result should stay within.
+        self.limit = result_limit(agent.room)  # Characters that a result should stay within.
         self.details: Json = {}  # What the tool tells programs, beside the text that it returns.
         # The rest is for the core.
         self.shell, self.secrets = agent.workspace.shell, agent.workspace.secrets
@@ -2467,7 +2501,9 @@ PROVIDERS = {
     "openrouter": Provider(
         "chat", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "anthropic/claude-sonnet-5.5"
     ),
-    "groq": Provider("chat", "https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b"),
+    "groq": Provider(
+        "chat", "https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b", "GROQ_BASE_URL"
+    ),
     "gemini": Provider(
         "chat",
         "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -2482,6 +2518,25 @@ PROVIDERS = {
 LOCAL_PROVIDERS = ("ollama", "lmstudio", "llamacpp")
 KEY_VARIABLES = {provider.key_variable for provider in PROVIDERS.values()}
 URL_VARIABLES = {provider.url_variable for provider in PROVIDERS.values()}
+# What the official SDKs read, beside each provider's key and its PROVIDER_CUSTOM_HEADERS.
+TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
+HEADER_VARIABLES = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
+CA_VARIABLES = (
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+)
+PUBLIC_HEADERS = ("accept", "anthropic-", "content-", "http-referer", "user-agent", "x-title")
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+PROVIDER_EFFORTS = {  # Where a provider knows only some of them.
+    "anthropic": EFFORTS[2:],
+    "deepseek": ("low", "high", "max"),
+    "gemini": EFFORTS[:5],
+    "groq": ("none", "low", "medium", "high"),
+}
 
 
 class Price(NamedTuple):
@@ -2508,6 +2563,7 @@ class Model(NamedTuple):
 
 Catalogue = Callable[[str], "Model | Json | None"]  # By name: all the facts, some of the fields, or none.
 FREE = Price(0, 0, 0, 0)
+GRADES = ("low", "medium", "high")
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 REASONING = {"effort": "medium", "summary": "auto"}
 MODELS = {
@@ -2519,10 +2575,10 @@ MODELS = {
     "openai/gpt-6.2-sol": Model(922_000, Price(2, 10, 0.1, 2.5, 272_000, 2, 1.5), thinking=REASONING),
     "openai/gpt-6.1-terra": Model(922_000, Price(1, 5, 0.05, 1.25, 272_000, 2, 1.5), thinking=REASONING),
     "openai/gpt-6-luna": Model(922_000, Price(0.1, 0.5, 0.01, 0.125, 272_000, 2, 1.5), thinking=REASONING),
-    "deepseek/deepseek-flash": Model(1_000_000, Price(0.3, 1.2, 0.006, 0.3)),
-    "deepseek/deepseek-v4-pro": Model(1_000_000, Price(1.32, 3.96, 0.044, 1.32)),
-    "gemini/gemini-3.8-flash": Model(1_048_576, Price(0.75, 3.75, 0.075, 0.75)),
-    "groq/openai/gpt-oss-120b": Model(131_072, Price(0.33, 0.71, 0.17, 0.33)),
+    "deepseek/deepseek-flash": Model(1_000_000, Price(0.3, 1.2, 0.006, 0.3), 64_000),
+    "deepseek/deepseek-v4-pro": Model(1_000_000, Price(1.32, 3.96, 0.044, 1.32), 64_000),
+    "gemini/gemini-3.8-flash": Model(1_048_576, Price(0.75, 3.75, 0.075, 0.75), 64_000, efforts=GRADES),
+    "groq/openai/gpt-oss-120b": Model(131_072, Price(0.33, 0.71, 0.17, 0.33), 64_000, efforts=GRADES),
     "openrouter/anthropic/claude-sonnet-5.5": Model(1_000_000, Price(2, 10, 0.1, 2.5)),
 }
 
@@ -2572,11 +2628,43 @@ def is_env_file(name: str) -> bool:
 def needs_trust(variable: str) -> bool:
     """Whether a project that sets this variable would redirect requests or change permissions."""
     is_ours = variable.startswith("NANOCODE_") and variable != "NANOCODE_MODEL"
-    return is_ours or variable in URL_VARIABLES or variable.lower() in ("http_proxy", "https_proxy")
+    sent = set().union(*map(credentials_of, PROVIDERS)) - KEY_VARIABLES
+    is_gateways = variable in (*URL_VARIABLES, *CA_VARIABLES, *sent)
+    return is_ours or is_gateways or variable.lower() in ("http_proxy", "https_proxy")
+
+
+def credentials_of(provider: str) -> set[str]:
+    """The variables whose values are sent to a provider's address."""
+    others = {"anthropic": [TOKEN_VARIABLE], "openai": [*HEADER_VARIABLES]}.get(provider, [])
+    return {PROVIDERS[provider].key_variable, f"{provider.upper()}_CUSTOM_HEADERS", *others}
+
+
+def stray_credentials(source: Mapping[str, str], settings: Mapping[str, str]) -> set[str]:
+    """The keys and headers that a source of settings gives for an address which is not the one in force."""
+    strays: set[str] = set()
+    for name, provider in PROVIDERS.items():
+        meant = source.get(provider.url_variable)
+        if meant and host_of(meant) != host_of(settings.get(provider.url_variable, provider.url)):
+            strays |= credentials_of(name)
+    return strays
+
+
+def host_of(url: str) -> str:
+    """The host and port, without a password, so that it can be shown."""
+    return re.split(r"[/?#]", url.split("://", 1)[-1])[0].rpartition("@")[2]
+
+
+def parse_headers(lines: Iterable[str], source: str) -> dict[str, str]:
+    headers = {}
+    for line in filter(str.strip, lines):
+        if not (match := re.fullmatch(r"([\w!#$%&'*+.^`|~-]+) *:([\t -~]*)", line.strip(), re.ASCII)):
+            raise UserError(f"{source} needs headers of the form NAME: VALUE, in ASCII, one to a line.")
+        headers[match[1].lower()] = match[2].strip()
+    return headers
 
 
 def is_secret_variable(name: str) -> bool:
-    pattern = r"(APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|_PWD|(^|_)(KEY|PASS|CREDENTIALS?))(_|$)"
+    pattern = r"(APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|_PWD|(^|_)(KEY|PASS|CREDENTIALS?|CUSTOM_HEADERS))(_|$)"
     return bool(re.search(pattern, name.upper())) and not name.startswith("GIT_CONFIG_KEY")
 
 
@@ -2591,6 +2679,9 @@ def is_withheld(name: str, value: str) -> bool:
 
 def secret_in(name: str, value: str) -> str:
     """The part of a variable's value that is secret: all of a key, the password of a URL, or nothing."""
+    if name.endswith("CUSTOM_HEADERS"):  # Each value, also without a scheme such as "Bearer".
+        lines = [line for line in value.splitlines() if not line.strip().lower().startswith(PUBLIC_HEADERS)]
+        return "\n".join(part for line in lines for part in (line.partition(":")[2], *line.split()[1:][-1:]))
     if url_password := re.search(r"://[^/:@\s]*:([^/@\s]+)@", value):
         return url_password[1]
     is_location = name.endswith(("_FILE", "_PATH", "_DIR", "_URL"))
@@ -2682,47 +2773,141 @@ class Grants:
 # Brains
 # ======================================================================================================
 
-OVERFLOW_WORDS = (
-    r"prompt (is )?too long|exceeds the context window|context_length_exceeded|maximum context length"
-    r"|reduce the length of the messages|input token count.*exceeds|(greater|longer) than the context length"
-    r"|exceeds the (available )?context (size|length)|exceed_context_size_error|request_too_large"
-)
-QUOTA_WORDS = r"insufficient_quota|credit.balance|billing_(not_active|error)|spend_limit_(exceeded|reached)"
-NO_TOOLS_WORDS = r"does not support tools|enable-auto-tool-choice|tools param requires --jinja"
-# What a server may turn down, and the words by which it says so. The first that fits counts.
+WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError)  # What a server's odd JSON leads to.
+
+# ---- Failures ----
+
+# The words by which services name a failure, whatever its status: (kind, about, words). The first that
+# fits counts, and a number that it captures is the error's `limit`.
+FAILURES: list[tuple[Remedy, str, str]] = [
+    # This one leads, as its body quotes the model, who may have written any of the words below.
+    ("miscalled", "", r"tool_use_failed|output_parse_failed|(?:error parsing|failed to parse) tool call"),
+    ("miscalled", "", r"malformed_function_call|unexpected_tool_call|schema_enforcement_failed"),
+    ("rejected", "output", r"can only afford (\d{4,})"),
+    ("rejected", "output", r"max_\w*tokens\W+(?:must be less than or equal to|\d+ >|is \[1,)\W+(\d+)"),
+    ("final", "quota", r"insufficient_quota|credit.balance|billing_(?:not_active|error)|budget_exceeded"),
+    ("final", "quota", r"spend_limit_(?:exceeded|reached)|perday|free-models-per-day|limit: 0\b|^402"),
+    ("oversize", "tokens", r"request too large.*?\(i?tpm\): limit (\d+)"),
+    ("retry", "busy", r"input_token_count, limit: (\d+)"),
+    ("retry", "busy", r"^429|throttlingexception|^[05].*(?:rate.limit|throttl|too many requests)"),
+    ("final", "", r"rate_limit"),
+    ("overflow", "", r"(?:prompt|input) (?:is )?too long|context.?(?:length|window).?exceed|exceed_context"),
+    ("overflow", "", r"(?:exceed|longer than|greater than)[\w' ]{0,30}context (?:window|length|size|limit)"),
+    ("overflow", "", r"maximum (?:context|prompt|(?:allowed )?input) length|exceeded model token limit"),
+    ("overflow", "", r"(?:input|prompt) token(?:s| count).{0,30} exceed|reduce the length of the messages"),
+    ("overflow", "", r"max_new_tokens` must be|configured context size|prompt exceeds max"),
+    ("overflow", "", r"range of input length|too many tokens|current length is \d+ while limit is"),
+    ("oversize", "bytes", r"^413|request_too_large|(?:payload|entity|body) (?:is )?(?:too large|exceeds)"),
+    ("rejected", "tools", r"does not support tools|enable-auto-tool-choice|tools param requires --jinja"),
+    ("rejected", "images", r"image input|invalid_\w*image|\bimage_(?!url)\w+|_image_(?:file|media)"),
+    ("final", "certificate", r"sslcertverificationerror"),
+    ("final", "", r"wrong_version_number|tunnel connection failed: 40[37]|content.?(?:policy|filter)"),
+    ("retry", "absent", r"connectionrefusederror|gaierror|connecttimeout|no route to|network is unreach"),
+]
+# What a request may be turned down for, when its status says only that it was.
 REJECTED_PARTS = {
-    "tools": NO_TOOLS_WORDS,
     "summaries": r"reasoning summaries",
+    "effort": r"effort|output.config|configuration_update|support thinking",
     "thinking": r"thinking|signature|reasoning|encrypted|bound to",
 }
-
-WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError)  # What a server's odd JSON leads to.
+# An error in mid-stream has no status, so it is given the one that its words stand for.
+IMPLIED_STATUSES = {
+    403: r"policy|invalid_prompt|filter|refusal|safety|recitation|prohibited|guardrail|sensitive|moderation"
+    r"|residency|permission|authentication|not_found",
+    400: r"invalid_(request|argument)|bad_?request",
+    503: r"overloaded|server_error|api_error|unavailable|timeout|insufficient_system_resource|disconnected",
+}
+ADVICE = {
+    401: "check the API key",
+    404: "check the model name and the base URL",
+    "quota": "the account is out of credit or quota",
+    "certificate": "if your company signs it, name its authority's PEM file in SSL_CERT_FILE",
+    "absent": "check that the server is running, and its address",
+}
 
 
 def provider_error(body: Any, status: int = 0, headers: Mapping[str, str] | None = None) -> ProviderError:
-    """Tell apart what to wait for, what to compact for, and what to stop at. Status 0 is mid-stream."""
+    """Tell apart what to wait for, make room for, pass on or stop at. Status 0 is mid-stream."""
     headers = headers or {}
-    whole = json.dumps(body).lower()
-    detail = body[0] if isinstance(body, list) and body else body
-    for key in ("error", "message"):
-        if isinstance(detail, dict) and detail.get(key):
-            detail = detail[key]
     # It is cut between words, as part of a key could not be recognised and masked.
-    text = (f"HTTP {status}: " if status else "") + re.sub(r"\S*…$", "…", one_line(str(detail), 500))
-    if status == 402 or re.search(QUOTA_WORDS, whole):
-        return ProviderError(f"{text} (the account is out of credit or quota)")
-    if status != 429 and "rate_limit" not in whole and re.search(OVERFLOW_WORDS, whole):
-        return ProviderError(text, "overflow")
-    about = next((part for part, words in REJECTED_PARTS.items() if re.search(words, text.lower())), "")
-    if re.search(f"image input|{NO_TOOLS_WORDS}", whole):  # Some servers say 404 or 500 for these.
-        return ProviderError(text, "rejected", about=about)
-    is_temporary = status in (0, 408, 409, 429) or status >= 500
-    if headers.get("x-should-retry", "true" if is_temporary else "false") == "true":
-        wait = re.fullmatch(r"\d+(\.\d+)?", headers.get("retry-after", ""))
-        return ProviderError(text, "retry", float(wait[0]) if wait else 0)
-    hint = {401: " (check the API key)", 404: " (check the model name and the base URL)"}.get(status, "")
-    kind: Literal["rejected", "final"] = "rejected" if status in (400, 413, 415, 422) else "final"
-    return ProviderError(text + hint, kind, about=about)
+    text = (f"HTTP {status}: " if status else "") + re.sub(r"\S*…$", "…", one_line(cause_in(body), 500))
+    words = json.dumps(body).lower()[:20_000]
+    if stated := not status and re.search(r'"(?:status_)?code": "?([45]\d\d)\b', words):
+        status = int(stated[1])
+    kind, about, limit = named_failure(f"{status} {words}") or plain_failure(status, words, text)
+    if headers.get("x-should-retry") == "false" and kind == "retry":
+        kind = "final"
+    elif headers.get("x-should-retry") == "true" and kind in ("rejected", "final") and not about:
+        kind = "retry"
+    if advice := ADVICE.get(about) or ADVICE.get(status):
+        text += f" ({advice})"
+    return ProviderError(text, kind, named_wait(headers, words), about, limit)
+
+
+def named_failure(words: str) -> tuple[Remedy, str, int] | None:
+    for kind, about, pattern in FAILURES:
+        if match := re.search(pattern, words):
+            return kind, about, int(match[1]) if match.lastindex else 0
+    return None
+
+
+def plain_failure(status: int, words: str, text: str) -> tuple[Remedy, str, int]:
+    """What a failure that has no row of its own calls for, going by its status."""
+    status = status or next((code for code, sign in IMPLIED_STATUSES.items() if re.search(sign, words)), 0)
+    if status in (400, 415, 422):
+        parts = (part for part, sign in REJECTED_PARTS.items() if re.search(sign, text.lower()))
+        return "rejected", next(parts, ""), 0
+    if status in (408, 409) or (status >= 500 and status not in (501, 505)):
+        return "retry", "fault" if status == 500 else "busy", 0
+    return "final" if status else "retry", "", 0
+
+
+def cause_in(body: Any) -> str:
+    """An error's innermost message. Gateways wrap that of the service behind them, often as a string."""
+    if isinstance(body, str):
+        with suppress(ValueError, RecursionError):
+            body = json.loads(body) if body.lstrip().startswith(("{", "[")) else body
+    if isinstance(body, list) and body:
+        return cause_in(body[0])
+    if isinstance(body, dict):
+        raw = isinstance(body.get("metadata"), dict) and body["metadata"].get("raw")
+        if inner := raw or body.get("error") or body.get("message") or body.get("detail"):
+            return cause_in(inner)
+    return str(body)
+
+
+def named_wait(headers: Mapping[str, str], words: str) -> float:
+    """The seconds that a service asks to be left alone for, in a header or else in its error."""
+    from email.utils import parsedate_to_datetime
+
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    with suppress(ValueError, TypeError, OverflowError):
+        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0)
+    part, units = r"(\d+(?:\.\d+)?) ?(ms|mil|h|m|s)", {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
+    span = re.search(rf"(?:(?:try again|retry) (?:in|after)|retrydelay)\W+((?:{part})+)", words)
+    return sum(float(count) * units[unit] for count, unit in re.findall(part, span[1])) if span else 0
+
+
+def connection_error(host: str, error: BaseException) -> ProviderError:
+    """`requests` buries the cause under several exceptions, whose texts may hold a password."""
+    cause = error
+    while inner := cause.__cause__ or cause.__context__:
+        cause = inner
+    plain = str(cause) if type(cause) in (OSError, TimeoutError) else "the connection broke"
+    reason = getattr(cause, "strerror", None) or plain
+    kinds = [type(error).__name__, type(cause).__name__]
+    return provider_error({"message": f"No reply from {host}: {reason}", "type": kinds, "code": 503})
+
+
+# ---- Replies ----
+
+END_OF_STREAM: Json = {}  # The event for `[DONE]`.
+WHOLE_ENDINGS = (
+    "stop end end_turn stop_sequence eos eos_token complete tool_calls tool_call tool_use function_call"
+)
+CUT_ENDINGS = "length max_tokens max_output_tokens model_length model_context_window_exceeded pause_turn"
 
 
 def new_call(call_id: str | None, name: str | None, arguments: Any) -> Json:
@@ -2752,9 +2937,12 @@ class Draft:
     def count(self, **tokens: float | None) -> None:
         self.message["usage"].update({name: value for name, value in tokens.items() if value is not None})
 
-    def finish(self, cut: bool) -> None:
+    def finish(self, reason: str, explanation: str = "") -> None:
+        """Only a reason that is known to mean a whole reply, or one cut at the output limit, is a success."""
+        self.message["cut"] = reason.lower() in CUT_ENDINGS.split()
+        if not (self.message["cut"] or reason.lower() in WHOLE_ENDINGS.split()):
+            raise provider_error(f"The reply was stopped early ({reason}). {explanation}".strip())
         self.finished = True
-        self.message["cut"] = cut
 
 
 def data_url(image: Json) -> str:
@@ -2780,7 +2968,6 @@ def messages_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     # Otherwise a long `write` is held back for minutes, and looks like a stall. A gateway may not know it.
     eager = {"eager_input_streaming": True} if brain.url == PROVIDERS["anthropic"].url else {}
     return {
-        "max_tokens": brain.model.max_output,
         "thinking": brain.model.thinking,
         "system": [{"type": "text", "text": system, **cache}],
         "tools": [
@@ -2834,18 +3021,13 @@ def messages_read(events: Iterator[Json], draft: Draft) -> None:
         elif event.get("type") == "message_delta":
             ending = delta
         elif event.get("type") == "message_stop":
-            draft.finished = True
+            explanation = (ending.get("stop_details") or {}).get("explanation")
+            draft.finish(ending.get("stop_reason") or "end_turn", explanation or "")
         totals = event.get("message", event).get("usage") or {}
         usage.update({name: value for name, value in totals.items() if value is not None})
-    if ending.get("stop_reason") == "refusal":
-        details = ending.get("stop_details") or {}
-        raise ProviderError(f"The model refused. {details.get('explanation') or ''}")
-    if ending.get("stop_reason") == "schema_enforcement_failed":
-        raise ProviderError("The reply did not fit the tools' schemas", "retry")
     read, written = usage.get("cache_read_input_tokens", 0), usage.get("cache_creation_input_tokens", 0)
     prompt = usage.get("input_tokens", 0) + read + written
     draft.count(input=prompt, cached=read, cache_written=written, output=usage.get("output_tokens"))
-    draft.message["cut"] = ending.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
     messages_keep(list(blocks.values()), draft.message)
 
 
@@ -2881,14 +3063,12 @@ def responses_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
 
 
 def responses_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
-    pictures = [{"type": "input_image", "image_url": data_url(image)} for image in images_of(run)]
     if run[0]["role"] == "user":
-        parts = [{"type": "input_text", "text": text_of(run)}, *pictures]
-        return [{"role": "user", "content": parts if pictures else text_of(run)}]
+        return [{"role": "user", "content": responses_content(run)}]
     items: list[Json] = []
     for message in run:
         if message["role"] == "tool":
-            output = {"call_id": message["call_id"], "output": message["content"]}
+            output = {"call_id": message["call_id"], "output": responses_content([message])}
             items.append({"type": "function_call_output", **output})
             continue
         calls = (
@@ -2896,11 +3076,20 @@ def responses_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
             for call in message.get("calls", ())
         )
         reply = {"type": "message", "role": "assistant", "content": message["content"]}
+        if re.match(r"gpt-(5\.[3-9]|[6-9])", brain.model_id):  # Or these take a remark for an answer.
+            reply["phase"] = "commentary" if message.get("calls") else "final_answer"
         text = [reply] if message["content"] else []
         for item in brain.own_parts(message) or text:
             items.append({**item, **next(calls)} if item.get("type") == "function_call" else item)
         items += calls
-    return items + ([{"role": "user", "content": pictures}] if pictures else [])
+    return items
+
+
+def responses_content(run: list[Message]) -> str | list[Json]:
+    pictures = [
+        {"type": "input_image", "detail": "auto", "image_url": data_url(one)} for one in images_of(run)
+    ]
+    return [{"type": "input_text", "text": text_of(run)}, *pictures] if pictures else text_of(run)
 
 
 def function_of(call: Json) -> Json:
@@ -2929,9 +3118,8 @@ def responses_read(events: Iterator[Json], draft: Draft) -> None:
             details = usage.get("input_tokens_details") or {}
             draft.count(input=usage.get("input_tokens"), output=usage.get("output_tokens"))
             draft.count(cached=details.get("cached_tokens"), cache_written=details.get("cache_write_tokens"))
-            if (event["response"].get("incomplete_details") or {}).get("reason") == "content_filter":
-                raise ProviderError("The provider's content filter stopped the reply.")
-            draft.finish(cut=kind == "incomplete")
+            reason = (event["response"].get("incomplete_details") or {}).get("reason") or "length"
+            draft.finish("stop" if kind == "completed" else reason)
     reasoning = [item for item in items if item["type"] == "reasoning"]
     # The server stores nothing, so reasoning can go back only whole, and followed by what it led to.
     if not draft.message.get("cut") and all(item.get("encrypted_content") for item in reasoning):
@@ -2953,6 +3141,8 @@ def chat_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
         body.update(temperature=0, max_tokens=brain.window // 4)
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+    if brain.provider == "groq" and tools:  # The gate's answer to a bad call helps more than Groq's refusal.
+        body["disable_tool_validation"] = True
     return {**body, "messages": [{"role": "system", "content": content}]}
 
 
@@ -2964,7 +3154,8 @@ def chat_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
         parts = [{"type": "text", "text": text_of(run)}, *pictures]
         return [{"role": "user", "content": parts if pictures else text_of(run)}]
     items = [{"role": "tool", "tool_call_id": one["call_id"], "content": one["content"]} for one in run]
-    return items + ([{"role": "user", "content": pictures}] if pictures else [])
+    label = {"type": "text", "text": "The images in those results:"}  # Or they would pass for the user's.
+    return items + ([{"role": "user", "content": [label, *pictures]}] if pictures else [])
 
 
 def chat_assistant(brain: HttpBrain, message: Message) -> Json:
@@ -2989,29 +3180,52 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
         choice = (event.get("choices") or [{}])[0]
         delta = choice.get("delta") or {}
         groq = event.get("x_groq") or {}
-        if groq.get("error") or choice.get("finish_reason") == "error":
-            raise provider_error(groq.get("error") or choice.get("error") or "The reply ended in an error")
-        if choice.get("finish_reason") == "content_filter":
-            raise ProviderError("The provider's content filter stopped the reply.")
+        if error := groq.get("error") or choice.get("error"):
+            raise provider_error(error)
         if name := next((name for name in ("reasoning_content", "reasoning") if delta.get(name)), None):
             draft.add("thinking", delta[name])
             reasoning[name] = reasoning.get(name, "") + delta[name]
         for detail in delta.get("reasoning_details") or ():
             chat_join_detail(reasoning.setdefault("reasoning_details", []), detail)
-        draft.add("text", delta.get("content") or delta.get("refusal"))
+        chat_add_content(draft, "text", delta.get("content") or delta.get("refusal"))
         for piece in delta.get("tool_calls") or ():
             chat_join_call(calls, piece)
-        if choice.get("finish_reason"):
-            draft.finish(cut=choice["finish_reason"] == "length")
+        if reason := choice.get("finish_reason"):
+            native = (
+                choice.get("native_finish_reason") or ""
+            )  # OpenRouter passes off a garbled reply as whole.
+            draft.finish(native if native.startswith("MALFORMED") else reason)
         if usage := event.get("usage") or groq.get("usage"):
-            details = usage.get("prompt_tokens_details") or {}
-            draft.count(input=usage.get("prompt_tokens"), output=usage.get("completion_tokens"))
-            draft.count(cached=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
-            draft.count(cache_written=details.get("cache_write_tokens"), cost=usage.get("cost"))
+            chat_count(draft, usage)
+        if event is END_OF_STREAM and draft.message["usage"]:  # Some servers give no finish reason.
+            draft.finished = True
     draft.message["calls"] = [new_call(call["id"], call["name"], call["arguments"]) for call in calls]
     extras = {str(position): call["extra"] for position, call in enumerate(calls) if call["extra"]}
+    if "reasoning_details" in reasoning:  # They hold the same text.
+        reasoning.pop("reasoning", None)
     if reasoning or extras:
         draft.message["opaque"] = {"reasoning": reasoning, "call_extras": extras}
+
+
+def chat_add_content(draft: Draft, kind: Literal["text", "thinking"], content: Any) -> None:
+    """Content is a string, or a list of parts. A part of thinking holds content in its turn."""
+    if not isinstance(content, list):
+        return draft.add(kind, content)
+    for part in content:
+        draft.add(kind, part.get("text"))
+        chat_add_content(draft, "thinking", part.get("thinking") or part.get("summary"))
+
+
+def chat_count(draft: Draft, usage: Json) -> None:
+    details = usage.get("prompt_tokens_details") or {}
+    prompt, output = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    if prompt and usage.get("total_tokens"):  # Gemini and xAI count thinking only in the total.
+        output = max(output or 0, usage["total_tokens"] - prompt)
+    cached = (
+        details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    )
+    draft.count(input=prompt, output=output, cached=cached)
+    draft.count(cache_written=details.get("cache_write_tokens"), cost=usage.get("cost"))
 
 
 def chat_join_call(calls: list[Json], piece: Json) -> None:
@@ -3086,7 +3300,7 @@ def ollama_read(events: Iterator[Json], draft: Draft) -> None:
             name, arguments = call["function"]["name"], call["function"].get("arguments")
             draft.message["calls"].append(new_call(call.get("id"), name, arguments))
         if event.get("done"):
-            draft.finish(cut=event.get("done_reason") == "length")
+            draft.finish(event.get("done_reason") or "stop")
             draft.count(input=event.get("prompt_eval_count"), output=event.get("eval_count"))
 
 
@@ -3097,17 +3311,49 @@ def without_blanks(values: Json) -> Json:
 class Wire(NamedTuple):
     path: str
     history_field: str
+    output_field: str
     body: Callable[[HttpBrain, str, list[Json]], Json]
     items: Callable[[HttpBrain, list[Message]], list[Json]]
     read: Callable[[Iterator[Json], Draft], None]
 
 
 WIRES = {
-    "messages": Wire("/v1/messages", "messages", messages_body, messages_items, messages_read),
-    "responses": Wire("/responses", "input", responses_body, responses_items, responses_read),
-    "chat": Wire("/chat/completions", "messages", chat_body, chat_items, chat_read),
-    "ollama": Wire("/api/chat", "messages", ollama_body, ollama_items, ollama_read),
+    "messages": Wire("/v1/messages", "messages", "max_tokens", messages_body, messages_items, messages_read),
+    "responses": Wire(
+        "/responses", "input", "max_output_tokens", responses_body, responses_items, responses_read
+    ),
+    "chat": Wire("/chat/completions", "messages", "max_tokens", chat_body, chat_items, chat_read),
+    "ollama": Wire("/api/chat", "messages", "", ollama_body, ollama_items, ollama_read),
 }
+
+# ---- Effort ----
+
+# A request's own effort is part of what is cached, so these models take a change as an item of the history.
+TAKES_EFFORT_ITEMS = r"anthropic/claude-[a-z]+-(5-[1-9]\b|[6-9])|openai/gpt-[6-9]"
+EFFORT_ITEMS_BETA = "mid-conversation-output-config-2026-07-01"
+
+
+def effort_fields(brain: HttpBrain, level: str) -> Json:
+    fields: dict[str, Json] = {
+        "anthropic": {"output_config": {"effort": level}},
+        "openai": {"reasoning": {**(brain.model.thinking or {}), "effort": level}},
+        "openrouter": {"reasoning": {"effort": level}},
+        "ollama": {"think": level if "medium" in brain.efforts else level != "none"},
+    }
+    return fields.get(brain.provider, {"reasoning_effort": level}) if level else {}
+
+
+def effort_item(brain: HttpBrain, level: str) -> Json:
+    if brain.provider == "anthropic":
+        return {"role": "system", "content": [], "output_config": {"effort": level}}
+    return {"type": "configuration_update", "reasoning": {"effort": level}}
+
+
+def nearest_effort(wanted: str, levels: Sequence[str]) -> str:
+    """Of two that are equally near, the higher. Only "none" itself switches thinking off."""
+    choices = [level for level in reversed(levels) if level != "none" or wanted == "none"] if wanted else []
+    return min(choices, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(wanted)), default="")
+
 
 # ---- Models without tool calling: every reply is constrained to one call or one answer, as JSON ----
 
@@ -3193,13 +3439,66 @@ def calls_written_as_text(text: str, tool_names: Iterable[str]) -> list[Json]:
 
 # ---- The client ----
 
+LOCAL_WINDOW = 32_768  # The whole trained length could need more memory than the model.
+SYSTEM_AUTHORITIES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def request_headers(name: str, url: str, settings: Mapping[str, str]) -> dict[str, str]:
+    """What the settings have a provider's requests carry. A gateway's token and headers go to it alone."""
+    provider = PROVIDERS[name]
+    mine = {variable: settings[variable].strip() for variable in credentials_of(name) if variable in settings}
+    if host_of(settings.get(provider.url_variable) or url) != host_of(url):
+        mine = {provider.key_variable: mine.get(provider.key_variable, "")}
+    for variable, value in mine.items():
+        if not (variable.endswith("HEADERS") or re.fullmatch(r"[!-~]*", value)):
+            raise UserError(f"{variable} holds a space or a character that no key has.")
+    key, token = mine.get(provider.key_variable, ""), mine.get(TOKEN_VARIABLE, "")
+    headers = {header: mine[variable] for variable, header in HEADER_VARIABLES.items() if variable in mine}
+    if token and not (key and url == provider.url):  # Of the two, the key is for Anthropic itself.
+        headers["authorization"] = f"Bearer {token}"
+    elif key:
+        headers |= {"x-api-key": key} if name == "anthropic" else {"authorization": f"Bearer {key}"}
+    variable = f"{name.upper()}_CUSTOM_HEADERS"
+    return headers | parse_headers(mine.get(variable, "").splitlines(), variable)
+
+
+def tls_adapter(settings: Mapping[str, str]) -> requests.adapters.HTTPAdapter:
+    """Trusts the system's certificate authorities and those that a variable names, not only requests' own."""
+    import ssl
+
+    from requests.adapters import HTTPAdapter
+    from requests.utils import DEFAULT_CA_BUNDLE_PATH
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if sys.platform == "win32":
+        context.load_default_certs()
+    system = next(filter(os.path.isfile, SYSTEM_AUTHORITIES), DEFAULT_CA_BUNDLE_PATH)
+    sources = {system: "The system"} | {settings[name]: name for name in CA_VARIABLES if settings.get(name)}
+    for path, name in sources.items():
+        try:
+            is_folder = name == "SSL_CERT_DIR" or os.path.isdir(path)
+            context.load_verify_locations(*((None, path) if is_folder else (path, None)))
+        except OSError as error:
+            raise UserError(f"{name} names {path}, which gives no certificate: {error.strerror}") from None
+
+    class Adapter(HTTPAdapter):
+        def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+            conn.conn_kw["ssl_context"] = context
+
+    return Adapter()
+
 
 class HttpBrain:
     """Any provider's model, streamed over one kept connection."""
 
-    attempts = 5
-    first_wait = 0.5
-    longest_wait = 120
+    attempts = 20  # For a service that is busy. Any other failure that may pass gets `brief_attempts`.
+    brief_attempts = 3
+    first_wait = 0.5  # In seconds. It doubles six times.
+    patience = 600  # Seconds from the first failure to the last try.
 
     def __init__(
         self,
@@ -3210,6 +3509,8 @@ class HttpBrain:
         constrained: bool = False,
         *,
         catalogue: Catalogue = lambda name: None,
+        headers: Mapping[str, str] | None = None,
+        effort: str = "",
     ) -> None:
         self.provider, _, self.model_id = name.partition("/")
         if self.provider not in PROVIDERS:
@@ -3217,26 +3518,33 @@ class HttpBrain:
             raise UserError(f"Name a model as PROVIDER/NAME, not '{name}'. Providers: {known}.")
         provider = PROVIDERS[self.provider]
         self.wire = WIRES[provider.wire]
+        self._settings, self._catalogue = settings, catalogue
         self.url = self._checked_url(base_url or settings.get(provider.url_variable) or provider.url)
         is_hosted = bool(provider.default_model)
         self.silence_limit = 300.0 if is_hosted else 1800.0  # A local model may read slowly.
-        self._settings, self._catalogue = settings, catalogue
         self._window = window
         self._constrained = constrained
-        self._key = settings.get(provider.key_variable, "").strip()
-        if not re.fullmatch(r"[!-~]*", self._key):
-            raise UserError(f"{provider.key_variable} holds a space or a character that no key has.")
-        if is_hosted and self.url == provider.url and not self._key:
+        self.effort = effort
+        self._headers = request_headers(self.provider, self.url, settings) | dict(headers or {})
+        has_key = "authorization" in self._headers or "x-api-key" in self._headers
+        if is_hosted and self.url == provider.url and not has_key:
             raise UserError(f"{name} needs a key: set {provider.key_variable} in the environment or in .env.")
         if constrained and provider.wire not in ("chat", "ollama"):
             raise UserError(f"--constrained needs Ollama or a Chat Completions server, not {self.provider}.")
         self.model_id = self.model_id or provider.default_model or self._first_installed()
         self.name = f"{self.provider}/{self.model_id}"
         self._encoded: tuple[list[Message], bytes] = ([], b"")
+        self._takes_effort_items = self.url == provider.url and bool(re.match(TAKES_EFFORT_ITEMS, self.name))
+        self._told: set[str] = set()
+        # What the server has shown of itself so far.
+        self._has_answered = self._window_is_a_guess = False
+        self._output_limit = self._minute_limit = sys.maxsize
 
     def _checked_url(self, url: str) -> str:
         if self.provider == "ollama" and "://" not in url:  # OLLAMA_HOST is often just host[:port].
             url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:11434"
+        if self.provider == "groq" and url == self._settings.get("GROQ_BASE_URL"):  # Its SDK adds the path.
+            url = url.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"
         with suppress(ValueError):
             parts = urlsplit(url)
             if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -3245,14 +3553,13 @@ class HttpBrain:
 
     @property
     def _host(self) -> str:
-        return urlsplit(self.url).netloc.rpartition("@")[2]  # Without a password, so that it can be shown.
+        return host_of(self.url)
 
     def _proxies(self) -> dict[str, str]:
         from requests.utils import get_environ_proxies, should_bypass_proxies
 
         named = {name.lower(): value for name, value in self._settings.items()}
-        is_loopback = urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-        if is_loopback or should_bypass_proxies(self.url, named.get("no_proxy")):
+        if is_loopback(self.url) or should_bypass_proxies(self.url, named.get("no_proxy")):
             return {}
         chosen = {kind: named[f"{kind}_proxy"] for kind in ("http", "https") if f"{kind}_proxy" in named}
         return get_environ_proxies(self.url) | chosen
@@ -3265,13 +3572,15 @@ class HttpBrain:
         # The environment is read once, here: it is slow, and a .netrc entry would replace the key.
         http.trust_env = False
         http.proxies = self._proxies()
-        http.verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
+        if self.url.lower().startswith("https"):
+            http.mount("https://", tls_adapter(self._settings))
         http.headers.update({"Content-Type": "application/json", "User-Agent": f"nanocode/{__version__}"})
         if self.provider == "anthropic":
-            http.headers.update({"anthropic-version": "2023-06-01", "x-api-key": self._key or "none"})
-        elif self._key:
-            http.headers["Authorization"] = f"Bearer {self._key}"
+            http.headers["anthropic-version"] = "2023-06-01"
+        http.headers.update(self._headers)
         return http
+
+    # ---- What is known of the model ----
 
     def _look_up(self, url: str, body: Json | None = None) -> Json:
         """Optional facts about the model: a server that will not tell is no error."""
@@ -3283,7 +3592,7 @@ class HttpBrain:
         return {}
 
     def served(self) -> list[str]:
-        """The chat models that the server lists. None, if it is down."""
+        """The chat models that the server lists. Empty, if it is down."""
         listing = self._look_up(self.url + ("/api/tags" if self.provider == "ollama" else "/models"))
         with suppress(*WRONG_SHAPE):
             names = [str(one.get("id") or one["name"]) for one in listing.get("data") or listing["models"]]
@@ -3318,11 +3627,14 @@ class HttpBrain:
 
     def _describe_claude(self) -> Model:
         facts = self._look_up(f"{self.url}/v1/models/{self.model_id}")
-        kinds = ((facts.get("capabilities") or {}).get("thinking") or {}).get("types") or {}
+        able = facts.get("capabilities") or {}
+        kinds = (able.get("thinking") or {}).get("types") or {}
         settings = (ADAPTIVE, {"type": "enabled", "budget_tokens": 4_000})
         thinking = next((one for one in settings if kinds.get(one["type"], {}).get("supported")), None)
         output = min(facts.get("max_tokens") or 16_000, 64_000)
-        return Model(facts.get("max_input_tokens") or 200_000, None, output, thinking)
+        levels = able.get("effort")
+        efforts = levels and tuple(level for level in EFFORTS if (levels.get(level) or {}).get("supported"))
+        return Model(facts.get("max_input_tokens") or 200_000, None, output, thinking, efforts=efforts)
 
     def _describe_listed(self) -> Model:
         listing = () if self._window else self._look_up(f"{self.url}/models").get("data") or ()
@@ -3334,8 +3646,14 @@ class HttpBrain:
         facts = self._look_up(self.url.removesuffix("/v1") + "/api/show", {"model": self.model_id})
         details = facts.get("model_info", {})
         sizes = [size for name, size in details.items() if name.endswith(".context_length")]
-        window = min([*sizes, 32_768])  # The whole trained length could need more memory than the model.
-        return Model(window, FREE, has_tools="tools" in facts.get("capabilities", ["tools"]))
+        able = facts.get("capabilities", ["tools"])
+        grades = GRADES if "gpt-oss" in self.model_id else ("none", "high")  # The others think or do not.
+        model = Model(has_tools="tools" in able, efforts=grades if "thinking" in able else ())
+        if facts.get("remote_host") or re.search(r"[:-]cloud$", self.model_id) or self._host == "ollama.com":
+            return model._replace(window=min(sizes, default=model.window))  # It always has its whole length.
+        chosen = f"{facts.get('parameters')}\nnum_ctx {self._settings.get('OLLAMA_CONTEXT_LENGTH')}"
+        wanted = [*map(int, re.findall(r"(?m)^num_ctx +([1-9]\d*)", chosen)), LOCAL_WINDOW][0]
+        return model._replace(window=min([*sizes, wanted]), price=FREE)
 
     def _describe_llamacpp(self) -> Model:
         facts = self._look_up(self.url.removesuffix("/v1") + "/props")
@@ -3343,15 +3661,45 @@ class HttpBrain:
         return Model(window, FREE, has_tools=facts.get("chat_template_caps", {}).get("supports_tools", True))
 
     def _describe_lmstudio(self) -> Model:
+        longest = 4_096
         for model in self._look_up(self.url.removesuffix("/v1") + "/api/v1/models").get("models", ()):
+            is_named = model.get("key") == self.model_id
             for loaded in model.get("loaded_instances", ()):
-                if loaded["id"] == self.model_id:
+                if is_named or loaded["id"] == self.model_id:
                     return Model(loaded["config"]["context_length"], FREE)
-        return Model(4_096, FREE)
+            if is_named:
+                longest = model.get("max_context_length") or longest
+        self._window_is_a_guess = True  # The first request loads the model, and then it can be asked again.
+        return Model(min(longest, LOCAL_WINDOW), FREE)
 
     @property
     def window(self) -> int:
         return self._window or self.model.window
+
+    @property
+    def room(self) -> int:
+        """A prompt should stay below a step in the price, unless a window was chosen, and fit in a minute."""
+        step = self.model.price.long_from if self.model.price and not self._window else self.window
+        return int(min(step, self._minute_limit * 3 // 4))
+
+    @property
+    def efforts(self) -> list[str]:
+        """The levels that the model takes. If nothing is known of it, those of its provider."""
+        own = self.model.efforts
+        if own is None and self.provider == "openai":
+            own = EFFORTS[2:] if self.model.thinking else ()
+        levels = PROVIDER_EFFORTS.get(self.provider, EFFORTS)
+        return [level for level in levels if own is None or level in own]
+
+    def describe_effort(self) -> str:
+        level = nearest_effort(self.effort, self.efforts)
+        if not self.efforts:
+            return f"{self.name} has no effort setting."
+        if level != self.effort:
+            return f"Effort: {level or 'default'}, as {self.name} takes only {', '.join(self.efforts)}."
+        if level and self.model.efforts is None and self.provider in ("custom", *LOCAL_PROVIDERS):
+            return f"Effort: {level}, though {self.name} may have no such setting and ignore it."
+        return f"Effort: {level or 'default'}"
 
     @property
     def constrained(self) -> bool:
@@ -3360,30 +3708,81 @@ class HttpBrain:
     def own_parts(self, message: Message) -> Any:
         return message.get("opaque") if message.get("model") == self.name else None
 
+    # ---- Asking, and asking again ----
+
     def think(
         self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
     ) -> Message:
-        for attempt in itertools.count(1):
+        if self.effort and (effort := self.describe_effort()) != f"Effort: {self.effort}":
+            self._tell_once(effort, emit)
+        if self.model.takes_images is False and images_of(messages):
+            self._tell_once(f"{self.name} takes no images, so they are left out.", emit)
+        deadline = float("inf")
+        failures: Counter[str] = Counter()
+        while True:
             try:
                 return cancel.run(lambda: self._ask(system, messages, tools, emit, cancel))
             except ProviderError as error:
-                if error.about == "tools" and not self.constrained:
-                    self._constrained, self._encoded = True, ([], b"")
-                    change = f"{self.name} has no tool calling, so its replies are constrained to JSON."
-                    emit({"type": "notice", "text": change})
-                    raise ProviderError(change, "resend") from error
-                if error.about == "summaries" and self.model.thinking == REASONING:
-                    self.model = self.model._replace(thinking={"effort": REASONING["effort"]})
-                    change = "This account cannot see the model's reasoning, so it is not shown."
-                    emit({"type": "notice", "text": change})
+                if self._adapts_to(error, total_size(messages) // BYTES_PER_TOKEN, emit):
                     continue
-                if error.kind != "retry" or attempt >= self.attempts or error.wait > self.longest_wait:
+                failures[error.about] += 1
+                deadline = min(deadline, time.monotonic() + self.patience)
+                wait = max(error.wait, self.first_wait * 2 ** min(failures.total() - 1, 6))
+                if failures[error.about] >= self._attempts_for(error):
                     raise
-                wait = error.wait or self.first_wait * 2 ** (attempt - 1)
-                text = f"{error}. Try {attempt + 1} of {self.attempts} in {wait:g} s."
-                emit({"type": "retry", "text": text})
-                cancel.sleep(wait)
-        raise AssertionError("unreachable")
+                if time.monotonic() + wait > deadline:
+                    raise ProviderError(f"{error} (not waiting another {wait:,.0f} s)", wait=wait) from error
+                text = f"{str(error).rstrip('.')}. Try {failures.total() + 1} in {round(wait, 2):g} s."
+                emit({"type": "retry", "text": text, "wait": wait})
+                count_down(wait, emit, cancel)
+
+    def _attempts_for(self, error: ProviderError) -> int:
+        """Minutes are spent only on what passes: not on a wrong address, or on a local server's faults."""
+        if error.kind != "retry":
+            return 1
+        is_remote = self.provider not in LOCAL_PROVIDERS
+        has_gone = self._has_answered and is_remote and not is_loopback(self.url)
+        passes = {"busy": True, "fault": is_remote, "absent": has_gone}.get(error.about) or error.wait
+        return self.attempts if passes else min(self.attempts, self.brief_attempts)
+
+    def _adapts_to(self, error: ProviderError, tokens: int, emit: Emit) -> bool:
+        """Learn from a failure, and say whether the same history, of about so many tokens, may now pass."""
+        if error.about == "tools" and not self.constrained:
+            self._constrained, self._encoded = True, ([], b"")
+            change = f"{self.name} has no tool calling, so its replies are constrained to JSON."
+            emit({"type": "notice", "text": change})
+            raise ProviderError(change, "resend") from error
+        if error.about == "summaries" and self.model.thinking == REASONING:
+            self.model = self.model._replace(thinking={"effort": REASONING["effort"]})
+            self._tell_once("This account cannot see the model's reasoning, so it is not shown.", emit)
+        elif error.about == "effort" and self._takes_effort_items:
+            self._takes_effort_items, self._encoded = False, ([], b"")
+        elif error.about == "effort" and (level := nearest_effort(self.effort, self.efforts)):
+            self._tell_once(f"{self.name} turned down the effort {level}, so none is set. {error}", emit)
+            self.effort = ""
+        elif error.about == "output" and (limit := error.limit * 9 // 10) < self._output_limit:
+            self._output_limit = limit  # A little less than was named, as a balance shrinks.
+            emit({"type": "notice", "text": f"Replies are limited to {limit:,} tokens. {error}"})
+        elif error.limit and error.about != "output":
+            return self._adapts_to_minute_limit(error, tokens, emit)
+        else:
+            return False
+        return True
+
+    def _adapts_to_minute_limit(self, error: ProviderError, tokens: int, emit: Emit) -> bool:
+        is_news, self._minute_limit = error.limit < self._minute_limit, error.limit
+        self._tell_once(f"Requests are kept to this account's {error.limit:,} tokens a minute.", emit)
+        if tokens > self.room and error.kind == "retry":  # No wait would be long enough.
+            raise ProviderError(str(error), "oversize", about="tokens") from error
+        # If the history fits, it was the share asked for the reply that did not.
+        return is_news and tokens <= self.room and error.kind == "oversize"
+
+    def _tell_once(self, text: str, emit: Emit) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            emit({"type": "notice", "text": text})
+
+    # ---- One request ----
 
     def _ask(
         self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
@@ -3391,34 +3790,75 @@ class HttpBrain:
         import requests
 
         constrained = self.constrained and bool(tools)
-        body = self._encode(constrained_system(system, tools) if constrained else system, messages, tools)
+        prompt = constrained_system(system, tools) if constrained else system
+        body, marks = self._encode(prompt, messages, tools)
         draft = Draft((lambda event: None) if constrained else emit)
         try:
             with self._post(body) as response, cancel.waking(lambda: hang_up(response)):
                 self.wire.read(self._events(response, cancel), draft)
         except requests.RequestException as error:
-            cause = re.findall(r"\[Errno -?\d+\] ([\w ]+)|(timed out|certificate verify failed)", str(error))
-            reason = "".join(cause[-1]) if cause else "the connection broke"
-            raise ProviderError(f"No reply from {self._host}: {reason}", "retry") from error
+            raise connection_error(self._host, error) from error
         except WRONG_SHAPE as error:
             raise ProviderError(f"The reply was not in the expected format ({error!r})", "retry") from error
+        if not draft.finished and "html" in response.headers.get("content-type", ""):
+            raise ProviderError(f"{self._host} sent a web page. Check the address, or sign in to it.")
         if not draft.finished:
-            raise ProviderError("The reply broke off before its end", "retry")
+            raise ProviderError("The reply broke off before its end", "retry", about="fault")
         message, usage = draft.message, draft.message["usage"]
         usage["input"] = usage.get("input") or len(body) // 4  # Estimates, for a server that gives no counts.
         usage.setdefault("output", len(to_json(message)) // 4)
         usage.setdefault("cost", cost_of(usage, self.model.price))
         if constrained:
             read_constrained(message)
-        return {**message, "model": self.name}
+        if message.get("cut"):  # The account may have been topped up since it named its limit.
+            self._output_limit = sys.maxsize
+        if self._window_is_a_guess:
+            self._window_is_a_guess = False
+            vars(self).pop("model", None)
+        return {**message, **marks, "model": self.name}
 
-    def _encode(self, system: str, messages: list[Message], tools: list[Json]) -> bytes:
-        body = without_blanks({"model": self.model_id, "stream": True, **self.wire.body(self, system, tools)})
+    def _encode(self, system: str, messages: list[Message], tools: list[Json]) -> tuple[bytes, Json]:
+        """The request, and what its reply must record for later requests to extend it."""
+        fields, marks = self._plan_effort(messages)
+        history = self._encode_history(messages) + self._encode_effort(marks)
+        body = {"model": self.model_id, "stream": True, **self.wire.body(self, system, tools), **fields}
+        body = without_blanks(self._output_fields(len(history) + len(system) + 500 * len(tools)) | body)
         opening = b"".join(to_json(item) + b"," for item in body.pop(self.wire.history_field, ()))
-        history = self._encode_history(messages)
         # The history is bytes already, so it is spliced in before the body's closing brace.
         name = to_json(self.wire.history_field)
-        return b"%s,%s:[%s%s]}" % (to_json(body)[:-1], name, opening, history.removesuffix(b","))
+        return b"%s,%s:[%s%s]}" % (to_json(body)[:-1], name, opening, history.removesuffix(b",")), marks
+
+    def _plan_effort(self, messages: list[Message]) -> tuple[Json, Json]:
+        """The request's fields and the reply's marks. Where it can, a conversation keeps its first fields."""
+        level = nearest_effort(self.effort, self.efforts)
+        own = (message for message in messages if message.get("model") == self.name)
+        levels = [message.get("effort", "") for message in own] if self._takes_effort_items else []
+        change = {"effort_change": level or "medium"} if levels and levels[-1] != level else {}
+        return effort_fields(self, [*levels, level][0]), {"effort": level, **change}
+
+    def _encode_effort(self, marks: Json) -> bytes:
+        if not (
+            self._takes_effort_items
+            and "effort_change" in marks
+            and marks.get("model", self.name) == self.name
+        ):
+            return b""
+        if self.provider == "anthropic":
+            betas = filter(None, [self._headers.get("anthropic-beta"), EFFORT_ITEMS_BETA])
+            self._http.headers["anthropic-beta"] = ",".join(betas)
+        return to_json(effort_item(self, marks["effort_change"])) + b","
+
+    def _output_fields(self, prompt_size: int) -> Json:
+        """A limit for the reply, where the server needs one, would choose too low a one, or has named one."""
+        minute = self._minute_limit  # The prompt and the most that the reply may take both count against it.
+        share = max(min(minute - prompt_size // BYTES_PER_TOKEN, minute // 2), minute // 4)
+        limit = min(self.model.max_output, self._output_limit, share)
+        if self.provider == "anthropic":
+            return {"max_tokens": limit}
+        is_wanted = self.provider in ("groq", "deepseek") or min(self._output_limit, minute) < sys.maxsize
+        name = "max_completion_tokens" if self.provider == "groq" else self.wire.output_field
+        # Here it counts against the window too, of which compaction leaves a fifth.
+        return {name: min(limit, self.window // 6)} if is_wanted and name else {}
 
     def _encode_history(self, messages: list[Message]) -> bytes:
         """History only grows, so everything up to the last reply is encoded once and kept."""
@@ -3434,15 +3874,22 @@ class HttpBrain:
         return encoded + self._encode_items(messages[len(known) :])
 
     def _encode_items(self, messages: list[Message]) -> bytes:
+        if self.model.takes_images is False:
+            messages = [slimmed(message, sys.maxsize) for message in messages]
         runs = [list(run) for _, run in itertools.groupby(messages, key=lambda message: message["role"])]
         runs = [constrained_run(run) for run in runs] if self.constrained else runs
-        return b"".join(to_json(item) + b"," for run in runs for item in self.wire.items(self, run))
+        return b"".join(
+            self._encode_effort(run[0])
+            + b"".join(to_json(item) + b"," for item in self.wire.items(self, run))
+            for run in runs
+        )
 
     def _post(self, body: bytes) -> requests.Response:
         url = self.url + self.wire.path
         timeout = (10, self.silence_limit)  # To connect, and between two pieces of the reply.
         # A redirect would carry the key to another address.
         response = self._http.post(url, body, stream=True, timeout=timeout, allow_redirects=False)
+        self._has_answered = True
         if response.status_code == 200:
             return response
         try:
@@ -3462,6 +3909,8 @@ class HttpBrain:
             for line in lines:
                 cancel.check()
                 data = line.removeprefix(b"data:").strip()
+                if data == b"[DONE]":
+                    yield END_OF_STREAM
                 if not data.startswith(b"{"):
                     continue
                 event = json.loads(data.decode("utf-8", "replace"))
@@ -3472,6 +3921,19 @@ class HttpBrain:
                     last_progress = time.monotonic()
             if time.monotonic() - last_progress > self.silence_limit:
                 raise ProviderError(f"The server sent only pings for {self.silence_limit:g} s", "retry")
+
+
+def count_down(seconds: float, emit: Emit, cancel: Cancel) -> None:
+    """Wait, with the time that is left as the status."""
+    cancel.sleep(seconds % 1)
+    for left in range(int(seconds), 0, -1):
+        emit({"type": "request", "text": f"Trying again in {left} s", "left": left})
+        cancel.sleep(1)
+    emit({"type": "request", "left": 0})
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 def hang_up(response: requests.Response) -> None:
@@ -3911,7 +4373,8 @@ class Compactor:
         notify: Callable[[str], None],
     ) -> None:
         self._summarise, self._system_prompt, self._notify = summarise, system_prompt, notify
-        self.window_limit = sys.maxsize  # Lowered when a provider shows that its window is smaller.
+        self.window_limit = sys.maxsize  # Lowered when a provider shows that its window is smaller,
+        self.size_limit = sys.maxsize  # and this, when it takes only part of the window in one request.
         self.compacted_to = 0
 
     def compact_if_due(self, session: Session, window: int) -> None:
@@ -3923,10 +4386,20 @@ class Compactor:
         """Take out what made a request fail, and say whether another is worth sending."""
         messages = session.messages
         if error.kind == "overflow" and len(messages) > 1:
-            self.window_limit = max(min(window, session.tokens()), 2048)
+            self.window_limit = max(min(self.window_limit, session.tokens()), 2048)
             self.compact(session, min(window, self.window_limit), force=True)
+        elif (
+            error.about == "bytes" and sum(len(image["data"]) for image in images_of(messages)) > session.size
+        ):
+            self._notify(f"The request was too large, so its older images are dropped. {error}")
+            session.rewrite(without_older_images(messages))
+        elif error.kind == "oversize":
+            before = session.tokens()
+            self.size_limit = max(min(window, before * 3 // 4), 2048)
+            self.compact(session, min(window, self.size_limit), force=True)
+            return len(messages) > 1 or self.compacted_to < before  # The prompt's share may have shrunk.
         elif error.kind != "rejected":
-            return error.kind == "resend"
+            return False
         elif error.about == "thinking" and any("opaque" in message for message in messages):
             self._notify("The provider turned down the earlier thinking, so it is dropped.")
             session.rewrite(messages)
@@ -3965,7 +4438,7 @@ class Compactor:
                 return clip(notes.strip(), window // 3)
             except ProviderError as error:
                 self._notify(f"The summary failed: {error}")
-                if error.kind != "overflow":
+                if error.kind not in ("overflow", "oversize"):
                     break
                 room = min(room, len(text)) // 3
         return ""
@@ -3989,6 +4462,14 @@ def slimmed(message: Message, limit: int) -> Message:
     if message["role"] == "tool" and len(content) > limit + 100:
         content = clip(content, limit) + "\n[Shortened to save room. Call again if you need it.]"
     return {**without(message, "images"), "content": content}
+
+
+def without_older_images(messages: list[Message]) -> list[Message]:
+    """Drops the images that the model has seen, or if it has seen none, the first half of the others."""
+    holders = [at for at, message in enumerate(messages) if message.get("images")]
+    last_reply = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=0)
+    older = [at for at in holders if at < last_reply] or holders[: (len(holders) + 1) // 2]
+    return [slimmed(message, sys.maxsize) if at in older else message for at, message in enumerate(messages)]
 
 
 def transcript(messages: Iterable[Message], limit: int) -> str:
@@ -5408,7 +5889,7 @@ def run_users_command(agent: Agent, command: str) -> str:
     output, status = ctx.shell.run(ctx.shell.new_job(command, "user"), 3600, ctx.limit, ctx.cancel, ctx.emit)
     output = agent.mask(output + (f"\n[exit status {status}]" if status else "")).lstrip("\n")
     agent.session.mend()
-    agent.add_note(f"The user ran `{command}`:\n{output}")
+    agent.add_note(f"The user ran `{command}`:\n{output}", aside=True)
     agent.emit({"type": "info", "text": output or "[no output]", "kind": "text"})
     return output
 
@@ -5440,9 +5921,30 @@ def command_go(agent: Agent, argument: str) -> None:
 def command_model(agent: Agent, argument: str) -> str:
     """[PROVIDER/NAME]: show or switch the model"""
     if argument:
-        agent.brain = agent.workspace.new_brain(argument)
-        agent.compactor.window_limit, agent.compactor.compacted_to = sys.maxsize, 0
+        before, agent.brain = agent.brain, agent.workspace.new_brain(argument)
+        if isinstance(before, HttpBrain) and isinstance(agent.brain, HttpBrain):
+            agent.brain.effort = before.effort
+        compactor = agent.compactor
+        compactor.window_limit, compactor.size_limit, compactor.compacted_to = sys.maxsize, sys.maxsize, 0
     return f"Model: {agent.model}"
+
+
+def command_effort(agent: Agent, argument: str) -> str:
+    """[LEVEL]: show or set how hard the model thinks, from none to max, or default"""
+    if argument not in ("", "default", *EFFORTS):
+        raise UserError(f"There is no effort '{argument}'. Choose from {', '.join(EFFORTS)} or default.")
+    if not isinstance(agent.brain, HttpBrain):
+        return f"{agent.model} has no effort setting."
+    if argument:
+        agent.brain.effort = argument.removeprefix("default")
+    return agent.turn.cancel.run(agent.brain.describe_effort)  # The first time, this may ask the server.
+
+
+def command_retry(agent: Agent, argument: str) -> None:
+    """Go on after a failure or a stop, without sending your message again"""
+    if argument:
+        raise UserError("/retry takes no text. To say more, send it as a message.")
+    agent.retry()
 
 
 def command_permissions(agent: Agent, argument: str) -> str:
@@ -5503,7 +6005,7 @@ def command_remember(agent: Agent, argument: str) -> str:
         old += b"\n"
     replace_file(path.resolve(), old + f"- {argument}\n".encode())
     if agent.messages:  # The system prompt stays as it is until the next session.
-        agent.add_note(f"The user added this to your memory: {argument}")
+        agent.add_note(f"The user added this to your memory: {argument}", aside=True)
     return "Remembered."
 
 
@@ -5512,7 +6014,7 @@ def command_compact(agent: Agent, argument: str) -> None:
     if not (agent.brain and len(agent.messages) > 1):
         raise UserError("There is nothing to compact yet.")
     focus = f"Focus on: {argument}" if argument else ""
-    agent.compactor.compact(agent.session, agent.window, focus, force=True)
+    agent.compactor.compact(agent.session, agent.room, focus, force=True)
 
 
 # ---- Going back ----
@@ -5708,6 +6210,8 @@ COMMANDS: dict[str, SlashCommand] = {
     "mode": command_mode,
     "go": command_go,
     "model": command_model,
+    "effort": command_effort,
+    "retry": command_retry,
     "permissions": command_permissions,
     "cost": command_cost,
     "diff": command_diff,
@@ -5759,6 +6263,8 @@ def core_flags(add_help: bool, settings: Mapping[str, str] | None = None) -> arg
     switch("--json", help="with -p: print events, one JSON object a line")
     add("--model", metavar="PROVIDER/NAME", help=f"providers: {', '.join(PROVIDERS)}")
     add("--base-url", metavar="URL", help="the provider's address")
+    repeatable("--header", metavar="'NAME: VALUE'", help="add a header to the requests to that address")
+    add("--effort", metavar="LEVEL", choices=EFFORTS, help=f"how hard the model thinks: {', '.join(EFFORTS)}")
     add("--context-window", metavar="N", type=positive(int), help="the model's window, in tokens")
     switch("--constrained", help="constrain replies to JSON, for a model with no tool calling")
     modes = "read-only, approve each change, or go ahead (default)"
@@ -5781,7 +6287,16 @@ def core_flags(add_help: bool, settings: Mapping[str, str] | None = None) -> arg
 
 
 # These take their default from NANOCODE_<FLAG>. Those that grant something never take it from a project.
-PREFERENCES = ("mode", "tools", "context_window", "constrained", "max_steps", "max_cost", "keep_jobs")
+PREFERENCES = (
+    "mode",
+    "tools",
+    "context_window",
+    "constrained",
+    "effort",
+    "max_steps",
+    "max_cost",
+    "keep_jobs",
+)
 GRANTING = r"allow_\w+|network|no_sandbox|add_dir|pass_env"
 SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -6031,7 +6546,7 @@ class App:
             raise UserError(f"There is no tool '{min(unknown)}'. Choose from {', '.join(known)}.")
         brain = brain or self._make_brain(self._model_name())
         workspace = Workspace(self._new_shell(), self._store, self.extensions, self._make_brain, chosen)
-        workspace.secrets.learn(self.settings)
+        workspace.secrets.learn(self.settings | {"CUSTOM_HEADERS": "\n".join(options.header)})
         workspace.secrets.learn(workspace.shell.passed, all_secret=True)
         workspace.grants = Grants(self.project_state_folder / "permissions")
         workspace.granting_flags = list(self._granting_flags())
@@ -6097,7 +6612,10 @@ class App:
         if risky and self.trusts(f".env ({', '.join(risky)})", to_json(risky)):
             settings |= risky
         environment = {name: value for name, value in os.environ.items() if value}
-        return self._read_env(self.config_folder / ".env") | settings | environment
+        users = self._read_env(self.config_folder / ".env")
+        in_force = users | settings | environment
+        strays = stray_credentials(found, in_force)
+        return without(users, *stray_credentials(users, in_force)) | without(settings, *strays) | environment
 
     @functools.cached_property
     def _sandbox(self) -> Sandbox | None:
@@ -6135,10 +6653,14 @@ class App:
         """The model that was asked for, else the first with a key, else a local server that is running."""
         if name := self.options.model or self.settings.get("NANOCODE_MODEL"):
             return str(name)
+        if self.options.base_url:  # Nothing says that any provider's key is meant for this address.
+            return "custom"
+        if self.settings.get(TOKEN_VARIABLE):
+            return "anthropic"
         for name, provider in PROVIDERS.items():
             if provider.default_model and self.settings.get(provider.key_variable):
                 return name
-        if self.options.base_url or self.settings.get("CUSTOM_BASE_URL"):
+        if self.settings.get("CUSTOM_BASE_URL"):
             return "custom"
         for name in LOCAL_PROVIDERS:
             with suppress(UserError):
@@ -6152,11 +6674,13 @@ class App:
     def _make_brain(self, name: str) -> Brain:
         options = self.options
         options.model = options.model or name
+        effort = options.effort or ""
+        make = functools.partial(HttpBrain, name, self.settings, catalogue=self._look_up_model, effort=effort)
         # These flags describe the first model's server, not one that /model switches to.
         if name.partition("/")[0] != options.model.partition("/")[0]:
-            return HttpBrain(name, self.settings, catalogue=self._look_up_model)
+            return make()
         server = options.base_url, options.context_window, options.constrained
-        return HttpBrain(name, self.settings, *server, catalogue=self._look_up_model)
+        return make(*server, headers=parse_headers(options.header, "--header"))
 
     def _look_up_model(self, name: str) -> Model | Json | None:
         return next(filter(None, (look_up(name) for look_up in self.extensions.catalogues)), None)
@@ -6578,6 +7102,8 @@ class Printer:
         self._gap()
         if done["problem"]:
             self.say(done["problem"], "red" if done["reason"] == "error" else "yellow")
+        if done["reason"] == "error" and done.get("can_retry") and self.show_answer:
+            self.say("/retry goes on from here.", "dim")
         if done["files"]:
             self.say(f"Changed: {one_line(', '.join(done['files']), 300)}", "dim")
         if done["steps"]:
@@ -6680,7 +7206,8 @@ def run_once(app: App) -> int:
         raise UserError("-p needs a task, as its argument or on a pipe.")
 
     def print_event(event: Event) -> None:
-        if event["type"] != "done":  # That one comes last, whatever the input was.
+        # `done` comes last, whatever the input was. A countdown is for screens: `retry` has its length.
+        if event["type"] != "done" and "left" not in event:
             with printer.lock:
                 print(json.dumps(event), flush=True)
 

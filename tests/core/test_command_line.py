@@ -102,7 +102,7 @@ def test_the_manual_has_every_flag_and_event():
     "script, flags, status, reason",
     [
         ([spent_quota()], [], 1, "error"),
-        ([Reply("Half an answ", fault="cut"), *[rate_limit(0.01)] * 4], [], 1, "error"),
+        ([Reply("Half an answ", fault="cut"), rate_limit(0.01), rate_limit(3600)], [], 1, "error"),
         ([LOOK] * 2, ["--max-steps", "2"], 3, "max_steps"),
         ([LOOK], ["--max-cost", "0.1"], 3, "max_cost"),
         ([LOOK] * 10, [], 3, "loop"),

@@ -399,6 +399,7 @@ def test_nothing_from_a_broken_stream_runs_and_it_is_tried_again(connect, projec
 @pytest.mark.parametrize("failure", [overloaded(), rate_limit(), Reply("Half", fault="cut")])
 def test_retries_are_bounded_and_visible(connect, provider, failure):
     agent, server = connect(provider, *[failure] * 5, "Back.")
+    agent.brain.attempts = agent.brain.brief_attempts = 5
     agent.handle_input("Go.")
     assert (outcome(agent)["reason"], len(server.requests), len(events(agent, "retry"))) == ("error", 5, 4)
     assert agent.handle_input("Again.") == "Back."
@@ -697,6 +698,7 @@ def test_the_key_is_sent_once_and_netrc_does_not_replace_it(connect, key, scratc
 @pytest.mark.parametrize("padding", [0, 480])
 def test_a_key_that_the_server_repeats_is_in_no_error(connect, key, provider, status, padding):
     agent, _ = connect(provider, *[HttpError(status, {"error": f"{'x' * padding} Bad {KEY}, sorry"})] * 5)
+    agent.brain.attempts = 5
     answer = agent.handle_input("Hello.")
     assert "Bad" in answer and KEY[:12] not in answer + json.dumps(agent.events)
 

@@ -1,5 +1,6 @@
 """The fake provider's HTTP errors, in each format's shape and wording."""
 
+import json
 from dataclasses import dataclass, field
 
 
@@ -35,6 +36,55 @@ def overflow(tokens=210_000, window=200_000):
 
 def overloaded():
     return StockError("overloaded")
+
+
+def coded(status, code, message, /, **fields):
+    """An error in OpenAI's shape, which most services copy."""
+    return HttpError(status, {"error": {"code": code, "message": message, **fields}})
+
+
+def over_the_minute(flavour, limit, requested):
+    """One request that is larger than all that the account may use in a minute."""
+    if flavour == "gemini":
+        return gemini_limit("0.01s", f"input_token_count, limit: {limit}", "InputTokensPerModelPerMinute")
+    status, unit = (413, "minute") if flavour == "groq" else (429, "min")
+    text = f"Request too large for model on tokens per {unit} (TPM): Limit {limit}, Requested {requested}."
+    return coded(status, "rate_limit_exceeded", text, type="tokens")
+
+
+def gemini_limit(delay, metric="requests, limit: 5", quota="RequestsPerMinutePerProjectPerModel"):
+    """It has no header, and says "quota" and "billing" even when the limit is a minute's."""
+    text = "You exceeded your current quota, please check your plan and billing details.\n"
+    text += f"* Quota exceeded for metric: generate_content_free_tier_{metric}"
+    details = [{"violations": [{"quotaId": f"Generate{quota}-FreeTier"}]}, {"retryDelay": delay}]
+    return HttpError(429, [coded(429, 429, text, status="RESOURCE_EXHAUSTED", details=details).body])
+
+
+def unaffordable(requested, affordable):
+    text = "This request requires more credits, or fewer max_tokens."
+    return coded(
+        402, 402, f"{text} You requested up to {requested} tokens, but can only afford {affordable}."
+    )
+
+
+def from_upstream(status, message):
+    """OpenRouter's wrapping of what the service behind it said."""
+    raw = json.dumps({"type": "error", "error": {"type": INVALID, "message": message}})
+    return coded(
+        status, status, "Provider returned error", metadata={"raw": raw, "provider_name": "Upstream"}
+    )
+
+
+def tool_use_failed(generation="<function=read>"):
+    text = "Tool call validation failed: the call does not match request.tools"
+    return coded(400, "tool_use_failed", text, type=INVALID, failed_generation=generation)
+
+
+def too_many_bytes(wire):
+    if wire != "anthropic":
+        return HttpError(413, "")
+    error = {"type": "request_too_large", "message": "Request exceeds the maximum size"}
+    return HttpError(413, {"type": "error", "error": error})
 
 
 INVALID = "invalid_request_error"

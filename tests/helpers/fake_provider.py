@@ -17,6 +17,10 @@ Options, which are also attributes that a test may change between requests:
                     rules, quirks and errors; "llamacpp" or "lmstudio": its overflow error
     key             the API key that every request must carry
     context_window  in tokens (4 bytes of JSON each, 1,000 an image); larger requests overflow
+    byte_limit      larger bodies get a 413
+    tokens_a_minute a request that is larger, its output limit included, gets the flavour's error
+    affordable      a larger output limit, or OpenRouter's default one, gets a 402
+    certificate     a PEM file with a key and a certificate, to serve HTTPS with
     images, tools   False refuses requests that hold any
     capabilities    what /api/show claims; by default it matches `images` and `tools`
     models          {id: extra fields}, for /v1/models, /v1/models/ID and /api/tags
@@ -26,6 +30,7 @@ Options, which are also attributes that a test may change between requests:
 Records:
     requests, raw_requests, headers, paths   one entry per model request, refused ones included
     refusals      the reason for each refusal, those that the options cause included
+    limited       the errors for the three limits, which a client cannot know beforehand
     lookups       the paths of the information requests
     connections   how many TCP connections were accepted
     holding       an Event, set while a reply waits on `hold` or `hold_midway`, or only pings
@@ -36,6 +41,7 @@ Signatures are computed, not remembered, so a history stays valid from one serve
 import contextlib
 import json
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Collection, Sequence
@@ -45,7 +51,16 @@ from urllib.parse import unquote, urlsplit
 
 import fake_rules
 import fake_streams
-from fake_errors import HttpError, StockError, error_for, overflow, overloaded, rate_limit, spent_quota
+from fake_errors import (
+    HttpError,
+    StockError,
+    error_for,
+    overflow,
+    overloaded,
+    rate_limit,
+    spent_quota,
+    tool_use_failed,
+)
 from fake_rules import Refusal
 
 __all__ = ["FakeProvider", "HttpError", "Reply", "overflow", "overloaded", "rate_limit", "spent_quota"]
@@ -55,6 +70,7 @@ FORMATS = {
     "/v1/responses": "responses",
     "/v1/chat/completions": "chat",
     "/chat/completions": "chat",
+    "/openai/v1/chat/completions": "chat",
     "/api/chat": "ollama",
 }
 POLL_SECONDS = 0.02
@@ -71,7 +87,7 @@ class Reply:
     "error" sends an error event there, and "pings" sends nothing but keep-alives, for ever.
 
     Quirks, for Chat Completions: "no_index", "no_id", "whole_calls", "stop_with_calls", "no_usage",
-    "extra_content", "reasoning_content", "reasoning_details" and "comments".
+    "extra_content", "reasoning_content", "reasoning_details", "comments", "no_finish" and "parts".
     """
 
     text: str = ""
@@ -86,6 +102,7 @@ class Reply:
     hold_midway: threading.Event | None = None
     midway: int | None = None
     fault: str | None = None
+    error: dict | None = None  # sent midway, in place of the ending: a code, a message and any more
     raw: Sequence[str | bytes] | None = None  # these HTTP chunks in place of the stream
     quirks: Collection[str] = ()
 
@@ -102,6 +119,10 @@ class FakeProvider:
     flavour: str | None = None
     key: str | None = None
     context_window: int | None = None
+    byte_limit: int | None = None
+    tokens_a_minute: int | None = None
+    affordable: int | None = None
+    certificate: object = None
     images: bool = True
     tools: bool = True
     capabilities: list | None = None
@@ -112,7 +133,7 @@ class FakeProvider:
         if self.flavour not in fake_streams.FLAVOUR_QUIRKS:
             raise ValueError(f"unknown flavour: {self.flavour}")
         self.requests, self.raw_requests, self.headers, self.paths = [], [], [], []
-        self.refusals, self.lookups = [], []
+        self.refusals, self.limited, self.lookups = [], [], []
         self.holding = threading.Event()
         self._closing = threading.Event()
         self._lock = threading.Lock()
@@ -123,6 +144,11 @@ class FakeProvider:
         self._server = Server(("127.0.0.1", 0), Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
+        if self.certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self.certificate)
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+            self.url = self.url.replace("http", "https")
         threading.Thread(target=self._server.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
         return self
 
@@ -153,12 +179,17 @@ class FakeProvider:
         try:
             fake_rules.check_key(self.key, headers)
             fake_rules.check_request(wire, body, headers, self)
+            if error := fake_rules.over_a_limit(wire, raw, body, self):
+                self.limited.append(error)
+                return body, error
             entry = self._next_entry(body)
         except Refusal as refusal:
             self.refusals.append(str(refusal))
             entry = refusal.error
         if isinstance(entry, StockError):
             return body, error_for(entry, wire, self.flavour)
+        if isinstance(entry, Reply) and self.flavour == "groq":
+            entry = as_groq_sends(entry, body)
         if isinstance(entry, Reply):
             return body, replace(entry, usage=usage_of(entry, body))
         return body, entry
@@ -201,6 +232,16 @@ class FakeProvider:
             **self.pages,
         }
         return pages.get(path, HttpError(404, {"error": {"type": "not_found_error", "message": path}}))
+
+
+def as_groq_sends(reply, body):
+    """Groq cuts a reply at the output limit, and checks its calls unless it is asked not to."""
+    if len(f"{reply.text}{reply.calls}") // 4 > fake_rules.output_limit(body, "groq"):
+        return replace(reply, calls=(), stop="length")
+    offered = {tool["function"]["name"] for tool in body.get("tools", ())}
+    if {call[0] for call in reply.calls} - offered and not body.get("disable_tool_validation"):
+        return tool_use_failed()
+    return reply
 
 
 def usage_of(reply, body):

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 
-from fake_errors import StockError, overflow
+from fake_errors import StockError, from_upstream, over_the_minute, overflow, too_many_bytes, unaffordable
 
 IMAGE_TOKENS = 1000
 IMAGE_TYPES = ("image", "image_url", "input_image")
@@ -16,6 +16,16 @@ OLLAMA_DEFAULT_WINDOW = 4096
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 GEMINI_FIELDS = {"model", "messages", "tools", "tool_choice", "stream", "stream_options", "response_format"}
 GEMINI_FIELDS |= {"max_tokens", "max_completion_tokens", "temperature", "top_p", "reasoning_effort", "stop"}
+GROQ_DEFAULT_OUTPUT = 2048
+OPENROUTER_RESERVED_OUTPUT = 128_000
+GRADES = {"low", "medium", "high"}
+EFFORTS = {
+    "anthropic": GRADES | {"xhigh", "max"},
+    "responses": GRADES | {"none", "minimal", "xhigh", "max"},
+    "deepseek": {"low", "high", "max"},
+    "gemini": GRADES | {"none", "minimal"},
+    "groq": GRADES | {"none", "default"},
+}
 
 
 class Refusal(Exception):
@@ -80,16 +90,43 @@ def check_request(wire, body, headers, options):
             check_chat(body, options.flavour)
         else:
             check_ollama(body, options.capabilities or [])
-        check_window(wire, body, options.context_window)
+        check_effort(options.flavour or wire, body)
+        check_window(wire, body, options.context_window, options.flavour)
     except (AttributeError, KeyError, TypeError) as error:
         raise Refusal(f"a field is missing or of the wrong type: {error!r}") from error
 
 
-def check_window(wire, body, window):
+def output_limit(body, flavour=None):
+    default = {"groq": GROQ_DEFAULT_OUTPUT, "openrouter": OPENROUTER_RESERVED_OUTPUT}.get(flavour, 0)
+    names = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+    return next((body[name] for name in names if name in body), default)
+
+
+def over_a_limit(wire, raw, body, options):
+    """The error for a well-formed request that is more than the account or a gateway allows, if it is."""
+    output = output_limit(body, options.flavour)
+    tokens = count_tokens(body) + (0 if options.flavour == "gemini" else output)
+    if options.byte_limit and len(raw) > options.byte_limit:
+        return too_many_bytes(wire)
+    if options.tokens_a_minute and tokens > options.tokens_a_minute:
+        return over_the_minute(options.flavour, options.tokens_a_minute, tokens)
+    if options.affordable is not None and output > options.affordable:
+        return unaffordable(output, options.affordable)
+    return None
+
+
+def check_effort(service, body):
+    levels = [
+        each[name] for each in objects_in(body) for name in ("effort", "reasoning_effort") if name in each
+    ]
+    require(set(levels) <= EFFORTS.get(service, set(levels)), f"unsupported effort: {levels}")
+
+
+def check_window(wire, body, window, flavour):
     if wire == "ollama":
         asked = body.get("options", {}).get("num_ctx", OLLAMA_DEFAULT_WINDOW)
         window = min(asked, window or asked)
-    tokens = count_tokens(body)
+    tokens = count_tokens(body) + (output_limit(body) if flavour in ("groq", "deepseek") else 0)
     if window and tokens > window:
         require(wire != "ollama" or body.get("truncate") is False, "Ollama would cut this prompt silently")
         raise Refusal(f"overflow: {tokens} tokens > {window}", overflow(tokens, window))
@@ -144,6 +181,7 @@ def merged_turns(messages):
         if not turns or turns[-1]["role"] != message["role"]:
             turns.append({"role": message["role"], "content": []})
         turns[-1]["content"] += as_blocks(message["content"])
+        turns[-1].update(message.get("output_config", {}))
     return turns
 
 
@@ -167,6 +205,10 @@ def check_anthropic(body, headers, model_info):
     marks = sum("cache_control" in each for each in objects_in(body))
     require(marks <= 4, f"a maximum of 4 blocks with cache_control may be provided, found {marks}")
     for message in body["messages"]:
+        if message["role"] == "system" and "output_config" in message and message["content"] == []:
+            has_beta = "mid-conversation-output-config" in headers.get("anthropic-beta", "")
+            require(has_beta, "messages: output_config needs its beta header")
+            continue
         require(message.keys() == {"role", "content"}, f"unexpected message fields: {list(message)}")
         require(message["role"] in ("user", "assistant"), f"unexpected role {message['role']!r}")
         require(message["content"], "all messages must have non-empty content")
@@ -234,6 +276,7 @@ def check_responses(body):
     check_tool_names(body.get("tools", []))
     require(all(tool.get("strict") is False for tool in body.get("tools", [])), "tools need strict: false")
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    items = [item for item in items if item.get("type") != "configuration_update"]
     steps = [responses_step(item) for item in items]
     reasoning_ids = set()
     for item, (next_kind, _) in zip(items, [*steps[1:], ("user", None)], strict=True):
@@ -283,6 +326,7 @@ def check_chat_message(message):
 
 def check_chat(body, flavour):
     check_tool_names([tool["function"] for tool in body.get("tools", [])])
+    require(flavour == "groq" or "disable_tool_validation" not in body, "unknown: disable_tool_validation")
     if flavour == "gemini":
         require(body.keys() <= GEMINI_FIELDS, f"Unknown name {sorted(body.keys() - GEMINI_FIELDS)}")
     steps = []
@@ -320,7 +364,9 @@ def check_chat_assistant(message, body, flavour):
     if flavour == "openrouter":
         for detail in message.get("reasoning_details") or []:
             is_signed = detail.get("signature") == digest(detail.get("text", ""))
-            require(is_signed or detail["type"] != "reasoning.text", "Invalid signature in reasoning_details")
+            if detail["type"] == "reasoning.text" and not is_signed:
+                reason = "Invalid `signature` in `thinking` block"
+                raise Refusal(reason, from_upstream(400, reason))
 
 
 def check_ollama(body, capabilities):

@@ -15,7 +15,7 @@ FLAVOUR_QUIRKS = {
     "llamacpp": {"reasoning_content"},
     "lmstudio": set(),
 }
-QUIRKS = {"no_id", "no_usage"}.union(*FLAVOUR_QUIRKS.values())
+QUIRKS = {"no_id", "no_usage", "no_finish", "parts"}.union(*FLAVOUR_QUIRKS.values())
 PINGS = {
     "anthropic": 'event: ping\ndata: {"type": "ping"}\n\n',
     "responses": ": keep-alive\n\n",
@@ -36,6 +36,8 @@ def render(wire, reply, body, flavour):
     if reply.midway is not None:
         chunks = content + ending
         content, ending = chunks[: reply.midway], chunks[reply.midway :]
+    if reply.error:
+        return content, [failure_chunk(wire, reply.error)]
     if reply.fault == "error":
         return content, [error_chunk(wire, len(content))]
     return content, [] if reply.fault else ending
@@ -48,6 +50,14 @@ def error_chunk(wire, position):
     if wire == "responses":
         return event({**body["error"], "type": "error", "param": None, "sequence_number": position})
     return line(body) if wire == "ollama" else data(body)
+
+
+def failure_chunk(wire, error):
+    if wire == "responses":
+        return event({"type": "response.failed", "response": {"status": "failed", "error": error}})
+    if wire == "anthropic":
+        return event({"type": "error", "error": {"type": error["code"], "message": error["message"]}})
+    return line({"error": error["message"]}) if wire == "ollama" else data({"error": error})
 
 
 def line(value):
@@ -213,6 +223,13 @@ def chat_call_deltas(reply, quirks):
         yield from ({"tool_calls": [{**place, "function": {"arguments": piece}}]} for piece in rest)
 
 
+def chat_parts(delta):
+    """Mistral's content: a list of parts, with thinking as a list inside one."""
+    if "reasoning" in delta:
+        return [{"type": "thinking", "thinking": [{"type": "text", "text": delta["reasoning"]}]}]
+    return [{"type": "text", "text": delta["content"]}]
+
+
 def chat_stream(reply, body, flavour):
     quirks = FLAVOUR_QUIRKS[flavour] | set(reply.quirks)
     head = {"id": new_id("chatcmpl"), "object": "chat.completion.chunk", "created": 0, "model": body["model"]}
@@ -222,12 +239,18 @@ def chat_stream(reply, body, flavour):
 
     deltas = [{"role": "assistant", "content": ""}, *chat_reasoning_deltas(reply, quirks)]
     deltas += [{"content": piece} for piece in pieces(reply.text, reply)]
+    if "parts" in quirks:
+        deltas = [{"content": chat_parts(delta)} for delta in deltas]
     deltas += chat_call_deltas(reply, quirks)
     comment = ": OPENROUTER PROCESSING\n\n" if "comments" in quirks else ""
     usual = "tool_calls" if reply.calls and "stop_with_calls" not in quirks else "stop"
-    finish = {None: usual, "refusal": "content_filter"}.get(reply.stop, reply.stop)
+    finish = {None: "" if "no_finish" in quirks else usual, "refusal": "content_filter"}.get(
+        reply.stop, reply.stop
+    )
     usage = {"prompt_tokens": reply.usage["input"], "completion_tokens": reply.usage["output"]}
     usage["total_tokens"] = sum(usage.values())
+    if flavour == "gemini":  # Thinking is in the total alone.
+        usage["completion_tokens"] -= min(len(reply.thinking or "") // 4, reply.usage["output"])
     if flavour == "deepseek":
         usage["prompt_cache_hit_tokens"] = reply.usage["cached"]
     else:

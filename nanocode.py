@@ -4057,6 +4057,11 @@ class Tree:
                 break
         return applied
 
+    def last_move(self) -> Entry | None:
+        """The undo or rewind that can still be reversed, as no turn has come since."""
+        moves = itertools.takewhile(lambda entry: entry["type"] != "turn", reversed(self.branch(self.head)))
+        return next((move for move in moves if str(move.get("left")) in self.entries), None)
+
     def end_of(self, turn: Entry) -> str:
         """The last entry that belongs to a turn."""
         last = turn
@@ -4198,6 +4203,14 @@ class SessionStore:
     def rename(self, session_id: str, title: str) -> None:
         replace_file(self.backups / f"{session_id}.title", one_line(title).encode("utf-8", "replace"), 0o600)
 
+    def name_as_copy(self, copy_id: str, original_id: str) -> None:
+        with suppress(OSError):
+            self.rename(copy_id, f"Copy of {self._title(self.best_copy(f'{original_id}.jsonl'))}")
+
+    def is_in_use(self, session_id: str) -> bool:
+        with closing(Log(self, f"{session_id}.jsonl")) as log:
+            return not log.claim()
+
     def delete(self, session_id: str) -> None:
         with closing(Log(self, f"{session_id}.jsonl")) as log:
             if not log.claim():
@@ -4335,6 +4348,7 @@ class Session:
         else:
             self._warn(f"Session {session_id} is in use or cannot be written, so this is a copy: {self.id}.")
             self.copy_from(tree.entries.values())
+            self.store.name_as_copy(self.id, session_id)
         if tree.damaged:
             self._warn(f"Skipped {tree.damaged} damaged line(s) in session {session_id}; the rest is loaded.")
         self.load(tree, tree.head)
@@ -6067,8 +6081,7 @@ def command_undo(agent: Agent, argument: str) -> str:
 def command_redo(agent: Agent, argument: str) -> str:
     """Reverse the last /undo or /rewind"""
     tree = agent.session.tree()
-    moves = itertools.takewhile(lambda entry: entry["type"] != "turn", reversed(tree.branch(tree.head)))
-    if not (move := next((move for move in moves if str(move.get("left")) in tree.entries), None)):
+    if not (move := tree.last_move()):
         raise UserError("There is nothing to redo.")
     wanted = tree.applied_at(move["left"]) if move.get("files") else None
     return "Redone." + travel(agent, tree, move["left"], wanted)
@@ -6150,11 +6163,12 @@ def command_new(agent: Agent, argument: str) -> str:
 def command_fork(agent: Agent, argument: str) -> str:
     """Continue in a copy of this session"""
     tree = agent.session.tree()
-    if not tree.head:
+    if not (tree.head and agent.workspace.store):
         raise UserError("There is no stored session to fork yet.")
     fork = Session(agent.workspace.store, agent.notify)
     fork.copy_from(tree.branch(tree.head))
     fork.load(tree, tree.head)
+    agent.workspace.store.name_as_copy(fork.id, agent.session_id)
     switch_session(agent, fork)
     return f"Now in the copy, {fork.id}."
 
@@ -6745,6 +6759,9 @@ def extensions_in(folder: Path, with_packages: bool) -> dict[str, Path]:
 # ======================================================================================================
 
 
+PLAN_OFFER = "Carry out this plan now? /go does it later."
+
+
 class Input(NamedTuple):
     line: str  # As if typed: /, ! and @ work in it.
     context: str = ""  # Plain data.
@@ -6817,6 +6834,8 @@ class Runner:
                 self.agent.steer(entry.line)
             else:
                 self.queued.append(entry._replace(echo=True))
+                if self.question and self.question["title"] == PLAN_OFFER:  # The user has moved on.
+                    self.answer(self.question["number"], Answer(False))
             self._on_change()
             return "steering" if steers else "queued"
 
@@ -6885,8 +6904,7 @@ class Runner:
         is_idle = not (self.queued or self.agent.steering) and self._done["reason"] == "done"
         if self._offers_plans and is_planned and is_idle:
             self._can_steer = False
-            title = "Carry out this plan now? /go does it later."
-            answer = self._ask({**BLANK_QUESTION, "title": title})
+            answer = self._ask({**BLANK_QUESTION, "title": PLAN_OFFER})
             if line := "/go" if answer.allow else answer.reason:
                 self.queued.appendleft(Input(line))
 

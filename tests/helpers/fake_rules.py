@@ -365,7 +365,7 @@ def check_chat_assistant(message, body, flavour):
         for detail in message.get("reasoning_details") or []:
             is_signed = detail.get("signature") == digest(detail.get("text", ""))
             if detail["type"] == "reasoning.text" and not is_signed:
-                reason = "Invalid `signature` in `thinking` block"
+                reason = "Invalid signature in thinking block"
                 raise Refusal(reason, from_upstream(400, reason))
 
 

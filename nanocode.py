@@ -718,6 +718,7 @@ You are nanocode, a coding agent. Do the user's task with the tools, then answer
 - Check your work before you stop: run the tests or the code. Say what you could not check.
 - Leave the user's other changes alone. Commit only when asked.
 - When asked to remember something, add it to .nanocode/memory.md."""
+INSTRUCTION_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 INSTRUCTIONS_LIMIT = 40_000
 
 
@@ -760,11 +761,11 @@ def whereabouts(project: Path) -> str:
 
 
 def instruction_files(project: Path, hidden: Sequence[Path]) -> Iterator[Path]:
-    """Each folder's AGENTS.md, or else its CLAUDE.md, from the repository's root down; then memory."""
+    """Each folder's first such file that is not empty, from the repository's root down; then memory."""
     folders = folders_from_root(project)
-    choices = [(folder / "AGENTS.md", folder / "CLAUDE.md") for folder in folders]
-    for paths in [*choices, (project / ".nanocode/memory.md",)]:
-        if path := next(filter(os.path.isfile, paths), None):
+    choices = [[folder / name for name in INSTRUCTION_NAMES] for folder in folders]
+    for paths in [*choices, [project / ".nanocode/memory.md"]]:
+        if path := next((path for path in paths if os.path.isfile(path) and os.path.getsize(path)), None):
             target = path.resolve()  # A link could lead to a private file.
             if target.is_relative_to(folders[0]) and not within(target, hidden):
                 yield path
@@ -1484,7 +1485,9 @@ def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
     name = name_in(ctx.project, change.path)
     ctx.change, ctx.details["changed"] = change, [name]
     ctx.agent.turn.written.add(name)
-    ctx.emit({"type": "diff", "path": name, "text": unified_diff(name, change.old, change.new)})
+    diff = unified_diff(name, change.old, change.new)
+    ctx.details["diff"] = clip(ctx.secrets.mask(diff), 200_000)
+    ctx.emit({"type": "diff", "path": name, "text": diff})
     problem = syntax_problem(change.path, change.new)
     return f"{change.summary} Warning: it does not parse now: {problem}" if problem else change.summary
 
@@ -1506,6 +1509,8 @@ def bash(
     text, status = shell.run(job, timeout if timeout > 0 else 120, room, ctx.cancel, ctx.emit)
     learn_shown_secrets(ctx, command, text)
     ctx.details["exit_status"] = status
+    if job.output and job.output.path.exists():
+        ctx.details["output_file"] = str(job.output.path)
     if held_back := shell.held_back(job, text, has_failed=status != 0):
         ctx.details["held_back"] = [ctx.secrets.mask(sentence) for sentence in held_back]
     remarks = [f"exit status {status}", *held_back] if status else held_back
@@ -2230,7 +2235,7 @@ class CommandJudge:
             yield from (
                 Verdict("ask", f"if its cd fails, {one.reason}") for one in verdicts if one not in as_meant
             )
-        if self._needs_cd and command.ending == "||":  # The script deals with the failure.
+        if program_of(words) in ("exit", "return", "continue"):  # As in `cd build || exit`.
             self._if_cd_fails = ""
         self._needs_cd = self._needs_cd and command.ending in ("&&", "|")
 
@@ -2265,7 +2270,8 @@ class CommandJudge:
             elif os.path.isabs(target):
                 self._if_cd_fails = ""
         elif words[0] == "mkdir":
-            self._made.update(self._locate(word) for word in words[1:])
+            for folder in map(self._locate, words[1:]):
+                self._made.update([folder, *folder.parents])
         elif words[0] == "set" and has_flag(words[1:], "e"):
             self.variables["-e"] = "on"
         elif words[0] == "for" and len(words) > 3:  # Judge the loop by its riskiest value.
@@ -2298,7 +2304,7 @@ class CommandJudge:
         elif name in ("chmod", "chown", "chgrp", "chattr", "setfacl"):
             yield from self._permissions(arguments, operands)
         elif name == "rsync":
-            yield from self._rsync(arguments, operands)
+            yield from self._rsync(arguments)
         elif name == "dd":
             yield from self._devices([word[3:] for word in arguments if word.startswith("of=")])
         elif name in ("cp", "mv"):
@@ -2318,7 +2324,10 @@ class CommandJudge:
             elif not (self._is_inside(path) or self._is_scratch(path)):
                 yield Verdict("ask", "it changes permissions outside the project")
 
-    def _rsync(self, arguments: list[str], operands: list[str]) -> Iterator[Verdict]:
+    def _rsync(self, arguments: list[str]) -> Iterator[Verdict]:
+        takes_value = r"-[ef]|--(rsh|filter|(ex|in)clude(-from)?)"
+        pairs = itertools.pairwise(["", *arguments])
+        operands = [word for last, word in pairs if word[:1] != "-" and not re.fullmatch(takes_value, last)]
         deletes = any(word.startswith("--del") for word in arguments)
         if deletes and operands and not has_flag(arguments, "n", "--dry-run"):
             is_remote = re.match(r"[^/]*:", operands[-1])
@@ -2375,7 +2384,9 @@ class CommandJudge:
     def _finds_few(self, root: str, arguments: list[str]) -> bool:
         """A test that is negated or fits any name leaves nearly all. So does one of age, in a repository."""
         ages = "" if self._locate(root) in self.roots else "|-[amc](time|min)"
-        tests = zip(["", *arguments], arguments, [*arguments[1:], ""], strict=False)
+        excluded = r"(!|-not) \(.*?\)|.* -o(?= -delete| -exec)"  # What these tests fit is spared.
+        words = re.sub(excluded, "", " ".join(arguments)).split()
+        tests = zip(["", *words], words, [*words[1:], ""], strict=False)
         return any(
             re.fullmatch(f"-i?(name|path|regex)|-empty{ages}", word) and before not in ("!", "-not")
             for before, word, after in tests
@@ -2670,7 +2681,9 @@ def is_secret_variable(name: str) -> bool:
 
 def is_withheld(name: str, value: str) -> bool:
     """SORT_KEY=created_at only sounds like a key. A password is one whatever it looks like."""
-    names_a_secret = r"(PASS(WORD|WD)?|PWD|SECRET|TOKEN|CREDENTIALS?|(API|SECRET|PRIVATE|ACCESS)_?KEY)$"
+    key = r"(API|SECRET|PRIVATE|ACCESS|ENCRYPTION|SIGNING|MASTER|LICENSE)_?KEY"
+    variant = r"_(\d+|BASE|OLD|NEW|LIVE|PROD|PRODUCTION|STAGING|DEV|TEST)"
+    names_a_secret = rf"(PASS(WORD|WD)?|PWD|SECRET|TOKEN|CREDENTIALS?|{key})({variant})?$"
     words = re.split(r"[_.:/ -]+|(?<=[a-z])(?=[A-Z][a-z]{2})", value)
     is_ordinary = all(re.fullmatch(r"([A-Z]?[a-z]{0,14}|[A-Z]{1,14})\d{0,2}|\d{1,10}", one) for one in words)
     is_ordinary = is_ordinary and len(value) <= 30 and not re.search(names_a_secret, name.upper())
@@ -2684,8 +2697,8 @@ def secret_in(name: str, value: str) -> str:
         return "\n".join(part for line in lines for part in (line.partition(":")[2], *line.split()[1:][-1:]))
     if url_password := re.search(r"://[^/:@\s]*:([^/@\s]+)@", value):
         return url_password[1]
-    is_location = name.endswith(("_FILE", "_PATH", "_DIR", "_URL"))
-    return value if is_withheld(name, value) and not is_location else ""
+    is_setting = re.search(r"_(FILE|PATH|DIR|URL|TEMPLATE|ALGORITHM|HASHER|BACKEND)$", name)
+    return value if is_withheld(name, value) and not is_setting else ""
 
 
 class Secrets:
@@ -2765,7 +2778,7 @@ class Grants:
 
     def remove(self, scope: str) -> None:
         self._unsaved.discard(scope)
-        if path := self._file(scope):
+        if (path := self._file(scope)) and self.is_saved(scope):
             path.unlink(missing_ok=True)
 
 
@@ -5128,8 +5141,7 @@ class Shell:
         if job.policy:
             named += denied_paths(job.command, job.policy, self.environment, self.project, output, has_failed)
         if job.policy and not named:
-            knows_network = job.is_open or bool(self.guard and self.guard.replaces_rules)
-            named += likely_denial(output if has_failed else output[-200:], knows_network)
+            named += self._likely_denial(job, output if has_failed else output[-200:])
         mentioned = [
             name for name in self._withheld if name in job.command or (has_failed and name in output)
         ]
@@ -5137,6 +5149,20 @@ class Shell:
             self._has_named_withheld = True
             named.append(self.what_is_withheld(mentioned))
         return named
+
+    def _likely_denial(self, job: Job, output: str) -> list[str]:
+        knows_network = job.is_open or bool(self.guard and self.guard.replaces_rules)
+        if not knows_network and re.search(NETWORK_DENIAL, output):
+            return ['The sandbox may have denied the network. If so, call again with access="network".']
+        if getattr(self.sandbox, "version", 0) == 1 and re.search("(?i)cross-device link|EXDEV", output):
+            return ['Before Linux 5.19 the sandbox denies renames between folders. Use mv, or access="full".']
+        if (kill := re.search(r"kill: \((\d+)\) - Operation not", output)) and self.owns(int(kill[1])):
+            return [f"The sandbox lets a job be signalled only by a command that is just: kill {kill[1]}"]
+        for line in complaints_in(output):  # If it names a file, that file's own permissions did it.
+            if not any(map(os.path.lexists, paths_in_text(line, self.project))):
+                advice = 'If so, call again with access="network" or "full".'
+                return [f"The sandbox may have denied something. {advice}"]
+        return []
 
     # ---- Jobs ----
 
@@ -5208,19 +5234,26 @@ NETWORK_DENIAL = (
     r"(?i)could not resolve|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect"
     r"|network is unreachable"
 )
-PATH_IN_TEXT = r"""['"‘`]([^'"‘’`\n]+)['"’`]|([^\s:'"‘’`(),=]*/[^\s:'"‘’`(),]*)|: ([^:\n]+):(?= )"""
+PATH_IN_LINE = (  # The surest first.
+    r"""(?<!\w)['"‘`]([^'"‘’`]*/[^'"‘’`]*)['"’`]""",
+    r": (/[^:]+):",
+    r"""[^\s:'"‘’`(),=]*/[^\s:'"‘’`(),]*""",
+    r"""([^\s:'"‘’`]+)['"’`]?(?:: (?:Permission|Operation|Read-only)|$(?<=['"’`]))""",
+)
 
 
 def denied_paths(
     command: str, policy: Policy, environment: Mapping[str, str], project: Path, output: str, has_failed: bool
 ) -> list[str]:
     """Of the paths that a command or its complaints name, those that only the sandbox keeps from it."""
-    complaints = [line[:1000] for line in output.split("\n") if re.search(FILE_DENIAL, line)][:20]
+    complaints = complaints_in(output)
     if not (complaints or has_failed or "/dev/null" in command):
         return []
-    named, redirected = CommandJudge(project, environment, ()).paths_in(command)
-    refused = paths_in_text("\n".join(complaints), project)
-    mentioned = [*refused, *named, *(paths_in_text(output[-2000:], project) if has_failed else ())]
+    judge = CommandJudge(project, environment, ())
+    named, redirected = judge.paths_in(command)
+    last_folder = Path(judge.variables["PWD"])
+    refused = paths_in_text("\n".join(complaints), last_folder)
+    mentioned = [*refused, *named, *(paths_in_text(output[-2000:], last_folder) if has_failed else ())]
     hidden = [path for path in mentioned if policy.hides(path) and os.path.lexists(path)]
     is_planning = not policy.lets_write(project)
     closed = [path for path in (*redirected, *refused) if is_closed(path, policy, named)]
@@ -5238,9 +5271,15 @@ def denied_paths(
     return list(dict.fromkeys(sentences))[:3]
 
 
-def paths_in_text(text: str, project: Path) -> list[Path]:
-    words = {"".join(groups) for groups in re.findall(PATH_IN_TEXT, text)}
-    return [Path(os.path.realpath(project / os.path.expanduser(word))) for word in sorted(words)]
+def complaints_in(output: str) -> list[str]:
+    return [line[:1000] for line in output.split("\n") if re.search(FILE_DENIAL, line)][:20]
+
+
+def paths_in_text(text: str, folder: Path) -> list[Path]:
+    words: list[str] = []
+    for line in text.split("\n"):
+        words += next(filter(None, (re.findall(pattern, line) for pattern in PATH_IN_LINE)), [])
+    return [Path(os.path.realpath(folder / os.path.expanduser(word))) for word in words]
 
 
 def nearest_folder(path: Path) -> Path:
@@ -5253,16 +5292,6 @@ def is_closed(path: Path, policy: Policy, named: Sequence[Path]) -> bool:
     if is_program or policy.lets_write(path) or policy.hides(path) or path.is_relative_to("/proc"):
         return False
     return os.access(path if os.path.lexists(path) else nearest_folder(path), os.W_OK)
-
-
-def likely_denial(output: str, knows_network: bool) -> list[str]:
-    if not knows_network and re.search(NETWORK_DENIAL, output):
-        return ['The sandbox may have denied the network. If so, call again with access="network".']
-    if re.search("(?i)cross-device link|EXDEV", output):
-        return ['Before Linux 5.19 the sandbox denies renames between folders. Use mv, or access="full".']
-    if re.search(FILE_DENIAL, output):
-        return ['The sandbox may have denied something. If so, call again with access="network" or "full".']
-    return []
 
 
 # ======================================================================================================
@@ -6200,11 +6229,12 @@ def command_resume(agent: Agent, argument: str) -> str:
         raise UserError(f"There is no session number {argument}. /sessions lists them.")
     agent.resume(numbered.get(argument, argument))
     last = [
-        f"\n{one['role']}: {one_line(one['content'], 400)}"
+        f"{one['role']}: {one_line(one['content'], 400)}"
         for one in agent.messages
         if one["role"] != "tool" and one["content"] and not one.get("note")
     ]
-    return f"Resumed {agent.session_id}, with {len(agent.messages)} messages." + "".join(last[-4:])
+    agent.emit({"type": "resumed", "text": "\n".join(last[-4:])})
+    return f"Resumed {agent.session_id}, with {len(agent.messages)} messages."
 
 
 def command_export(agent: Agent, argument: str) -> str:
@@ -6245,6 +6275,14 @@ COMMANDS: dict[str, SlashCommand] = {
 }
 # These leave the history alone, so they need not wait for a running turn.
 AT_ONCE = {command_help, command_mode, command_permissions, command_cost, command_tree, command_sessions}
+AT_ONCE |= {command_rename}
+CHOICES: dict[str, Callable[[Agent], Iterable[str]]] = {  # What a front end offers after a command's name.
+    "mode": lambda agent: MODES,
+    "effort": lambda agent: [*EFFORTS, "default"],
+    "diff": lambda agent: ["last"],
+    "resume": lambda agent: [one["id"] for one in agent.sessions()[:LISTED_SESSIONS]],
+    "permissions": lambda agent: [f"revoke {scope}" for scope in [*agent.workspace.grants, "all"]],
+}
 
 
 # ======================================================================================================
@@ -6628,8 +6666,9 @@ class App:
         environment = {name: value for name, value in os.environ.items() if value}
         users = self._read_env(self.config_folder / ".env")
         in_force = users | settings | environment
-        strays = stray_credentials(found, in_force)
-        return without(users, *stray_credentials(users, in_force)) | without(settings, *strays) | environment
+        guards = {"NANOCODE_MODE", "NANOCODE_HIDE"} & users.keys()  # No project lifts one that the user set.
+        settings = without(settings, *guards, *stray_credentials(found, in_force))
+        return without(users, *stray_credentials(users, in_force)) | settings | environment
 
     @functools.cached_property
     def _sandbox(self) -> Sandbox | None:
@@ -6701,6 +6740,7 @@ class App:
 
     def _load_extensions(self) -> None:
         vars(self.extensions).update(vars(Extensions()))  # Emptied in place, as the agents hold it too.
+        self.extensions.choices |= CHOICES
         self._status = []
         self.command("extensions", self._command_extensions, at_once=True)
         self.command("reload", self._command_reload)
@@ -6900,12 +6940,16 @@ class Runner:
             self._finish(failure)
 
     def _offer_plan(self) -> None:
-        is_planned = self.agent.mode == "plan" and "PLAN.md" in self._done["files"]
+        is_planned = self.agent.mode == "plan" and "PLAN.md" in {
+            *self._done["files"],
+            *self.agent.turn.written,
+        }
         is_idle = not (self.queued or self.agent.steering) and self._done["reason"] == "done"
         if self._offers_plans and is_planned and is_idle:
             self._can_steer = False
             answer = self._ask({**BLANK_QUESTION, "title": PLAN_OFFER})
-            if line := "/go" if answer.allow else answer.reason:
+            go = "/go" if self.agent.mode == "plan" else "Carry out the plan."  # It may have changed since.
+            if line := go if answer.allow else answer.reason:
                 self.queued.appendleft(Input(line))
 
     def _finish(self, error: BaseException | None) -> None:
@@ -7039,9 +7083,11 @@ class Printer:
             elif kind == "diff":
                 self._diffs[event["id"]] = event["text"]
             elif kind == "tool_result":
-                self.write(self._result_lines(event))
+                self.write(self.result_lines(event))
             elif kind == "info" and self.show_answer:
                 self.write(self._lines(event["text"], event["kind"]))
+            elif kind == "resumed" and self.show_answer:
+                self.say(event["text"], "dim")
             elif kind in ("notice", "retry", "error"):
                 self.end_text()
                 self.say(event["text"], "red" if kind == "error" else "yellow")
@@ -7074,7 +7120,7 @@ class Printer:
         lines = printable(text).removesuffix("\n").split("\n")
         return [self.paint(styles[line[0]], line) if line[:1] in styles else line for line in lines]
 
-    def _result_lines(self, event: Event) -> list[str]:
+    def result_lines(self, event: Event) -> list[str]:
         """A heading for a finished call, and under it the start of its diff or a little of its output."""
         name, _, subject = self.running.pop(event["id"], event["name"]).partition(" ")
         diff = self._diffs.pop(event["id"], "")
@@ -7097,7 +7143,7 @@ class Printer:
         body = diff.replace("\r\n", "\n").split("\n")[2:]  # The first two lines name the file.
         lines = self._lines("\n".join(self.fit(line, 3) for line in body[:most]), "diff")
         if len(body) > most + 1:
-            lines.append(self.paint("dim", "… /diff shows the rest"))
+            lines.append(self.paint("dim", f"… {len(body) - most - 1} more lines"))
         return lines
 
     def show_question(self, question: Json) -> None:
@@ -7137,6 +7183,8 @@ def choices_for(question: Json) -> str:
 
 
 def parse_answer(line: str) -> Answer | None:
+    if line.strip(" .!").lower() in ("ok", "go", "go ahead", "yes please"):
+        return Answer(True)
     word, reason = [*re.split(r"[\s,:.]+", line.strip(), maxsplit=1), ""][:2]
     if word.lower() in ("n", "no"):
         return Answer(False, reason=reason)

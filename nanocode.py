@@ -16,7 +16,10 @@ Part 2, what it stands on. It knows nothing of the agent.
     Basics       threads, text and bounded output
     Checks       may this path be used; is this command allowed, asked about or refused
     Settings     providers, models, `.env` files and secrets
-    Brains       one HTTP client, and a translator for each wire format
+    Failures     what a provider's error calls for: a wait, more room, a word to the model, or a stop
+    Wires        a translator for each wire format
+    Connection   one provider's address, key and stream
+    Brain        what is known of a model, and asking it
     Session      the history, and its log as a tree
     Compaction   making room in the history
     Processes    the sandbox, and running a command
@@ -2207,23 +2210,11 @@ class CommandJudge:
             source = command.piped_from
             if name in parser.functions and source and program_of(source.words) == name:
                 yield Verdict("refuse", "it is a fork bomb")
-            yield from self._devices(self._expand(command.writes_to))
-            words = self._expand(command.words)
-            self._remember(words)
+            yield from self._devices(self.expand(command.writes_to))
+            words = self.expand(command.words)
+            self.remember(words)
             yield from self._command(words, command)
             yield from self._after_failed_cd(words, command)
-
-    def paths_in(self, text: str) -> tuple[list[Path], list[Path]]:
-        """What a script's words would be as paths, and the files that it redirects output to."""
-        named, redirected = [], []
-        with suppress(RecursionError, ValueError):
-            for command in ShellParser(text).parse():
-                words = self._expand(command.words)
-                self._remember(words)
-                named += [self._locate(word) for word in words[1:] if "/" in word]
-                targets = [word for word in self._expand(command.writes_to) if UNKNOWN not in word]
-                redirected += [self._locate(word) for word in targets if not re.match(r"/dev/|[\d-]$", word)]
-        return named, redirected
 
     def _after_failed_cd(self, words: Sequence[str], command: Command) -> Iterator[Verdict]:
         """A mistyped `cd` leaves the commands after it in the folder before."""
@@ -2239,7 +2230,7 @@ class CommandJudge:
             self._if_cd_fails = ""
         self._needs_cd = self._needs_cd and command.ending in ("&&", "|")
 
-    def _expand(self, words: Sequence[str]) -> list[str]:
+    def expand(self, words: Sequence[str]) -> list[str]:
         def value(match: re.Match[str]) -> str:
             name, _, default = match[1].partition("=")
             return self._spend(self.variables.get(name) or (UNKNOWN if name.isdigit() else default))
@@ -2254,7 +2245,7 @@ class CommandJudge:
                 expanded += text.split() if is_variable and not os.path.exists(text) else [text]
         return expanded
 
-    def _remember(self, words: Sequence[str]) -> None:
+    def remember(self, words: Sequence[str]) -> None:
         """Follow a command that changes the folder or sets variables."""
         if not words:
             return
@@ -2264,13 +2255,13 @@ class CommandJudge:
             target = operands[0] if operands else default
             self.variables["OLDPWD"] = self.variables["PWD"]
             self.variables["PWD"] = os.path.normpath(os.path.join(self.variables["PWD"], target))
-            is_there = os.path.isdir(self.variables["PWD"]) or self._locate(".") in self._made
+            is_there = os.path.isdir(self.variables["PWD"]) or self.locate(".") in self._made
             if not (is_there or UNKNOWN in target or self.variables.get("-e")):
                 self._if_cd_fails, self._needs_cd = self._if_cd_fails or self.variables["OLDPWD"], True
             elif os.path.isabs(target):
                 self._if_cd_fails = ""
         elif words[0] == "mkdir":
-            for folder in map(self._locate, words[1:]):
+            for folder in map(self.locate, words[1:]):
                 self._made.update([folder, *folder.parents])
         elif words[0] == "set" and has_flag(words[1:], "e"):
             self.variables["-e"] = "on"
@@ -2295,7 +2286,7 @@ class CommandJudge:
         elif UNKNOWN in name and downloads(command):
             yield UNSEEN_DOWNLOAD
         elif name == "rm":
-            fed = self._expand(command.piped_from.words) if "xargs" in wrappers and command.piped_from else []
+            fed = self.expand(command.piped_from.words) if "xargs" in wrappers and command.piped_from else []
             yield from self._rm(arguments, operands, unwrap(fed)[1])
         elif name == "find":
             yield from self._find(arguments, command)
@@ -2311,14 +2302,14 @@ class CommandJudge:
             yield from self._devices(operands[-1:])
         elif re.fullmatch(DISK_TOOLS, name) and not has_flag(arguments, "l", "--list"):
             yield from self._devices(operands)
-        elif not any(word.endswith(f"/{name}") and self._is_inside(self._locate(word)) for word in words):
+        elif not any(word.endswith(f"/{name}") and self._is_inside(self.locate(word)) for word in words):
             yield from system_risks(name, arguments, command)  # The project's scripts may have such names.
 
     def _permissions(self, arguments: list[str], operands: list[str]) -> Iterator[Verdict]:
         """No sandbox stops these, and undo does not reach outside the project."""
         mode_is_option = any(re.fullmatch(r"-[rwxXstia]+|--reference.*", word) for word in arguments)
         for operand in operands if mode_is_option else operands[1:]:
-            path = self._locate(operand)
+            path = self.locate(operand)
             if self._is_vital(path) and has_flag(arguments, "R", "--recursive"):
                 yield Verdict("refuse", "it changes the permissions of a whole system or home folder")
             elif not (self._is_inside(path) or self._is_scratch(path)):
@@ -2383,7 +2374,7 @@ class CommandJudge:
 
     def _finds_few(self, root: str, arguments: list[str]) -> bool:
         """A test that is negated or fits any name leaves nearly all. So does one of age, in a repository."""
-        ages = "" if self._locate(root) in self.roots else "|-[amc](time|min)"
+        ages = "" if self.locate(root) in self.roots else "|-[amc](time|min)"
         excluded = r"(!|-not) \(.*?\)|.* -o(?= -delete| -exec)"  # What these tests fit is spared.
         words = re.sub(excluded, "", " ".join(arguments)).split()
         tests = zip(["", *words], words, [*words[1:], ""], strict=False)
@@ -2393,14 +2384,14 @@ class CommandJudge:
             if after not in ("*", ".*")
         )
 
-    def _locate(self, operand: str) -> Path:
+    def locate(self, operand: str) -> Path:
         """The folder or file meant; `folder/*` counts as the folder."""
         path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)\*[*/]*$", r"\1.", operand))
         folder, name = os.path.split(path)  # Without a last slash, a link is itself the target.
         return Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
 
     def _exists(self, operand: str) -> bool:
-        return os.path.lexists(self._locate(operand))
+        return os.path.lexists(self.locate(operand))
 
     def _is_inside(self, path: Path) -> bool:
         return within(path, self.roots)
@@ -2417,7 +2408,7 @@ class CommandJudge:
     def _deletion(self, operand: str) -> Iterator[Verdict]:
         if not operand:
             return
-        path = self._locate(operand)
+        path = self.locate(operand)
         is_scratch = self._is_scratch(path) and ".." not in operand
         caches = [*CACHE_PATHS.split(), self.variables.get("XDG_CACHE_HOME") or ".cache"]
         is_cache = within(path, (self.home / name for name in caches)) and not self._is_vital(path)
@@ -2570,6 +2561,7 @@ class Model(NamedTuple):
     has_tools: bool = True
     takes_images: bool | None = None  # None where it is not known.
     efforts: tuple[str, ...] | None = None
+    is_unloaded: bool = False  # Then its window is a guess.
 
 
 Catalogue = Callable[[str], "Model | Json | None"]  # By name: all the facts, some of the fields, or none.
@@ -2783,12 +2775,10 @@ class Grants:
 
 
 # ======================================================================================================
-# Brains
+# Failures
 # ======================================================================================================
 
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError)  # What a server's odd JSON leads to.
-
-# ---- Failures ----
 
 # The words by which services name a failure, whatever its status: (kind, about, words). The first that
 # fits counts, and a number that it captures is the error's `limit`.
@@ -2914,7 +2904,9 @@ def connection_error(host: str, error: BaseException) -> ProviderError:
     return provider_error({"message": f"No reply from {host}: {reason}", "type": kinds, "code": 503})
 
 
-# ---- Replies ----
+# ======================================================================================================
+# Wires
+# ======================================================================================================
 
 END_OF_STREAM: Json = {}  # The event for `[DONE]`.
 WHOLE_ENDINGS = (
@@ -2979,7 +2971,7 @@ def text_of(messages: Iterable[Message]) -> str:
 def messages_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     cache = {"cache_control": {"type": "ephemeral"}}
     # Otherwise a long `write` is held back for minutes, and looks like a stall. A gateway may not know it.
-    eager = {"eager_input_streaming": True} if brain.url == PROVIDERS["anthropic"].url else {}
+    eager = {"eager_input_streaming": True} if brain.server.is_usual else {}
     return {
         "thinking": brain.model.thinking,
         "system": [{"type": "text", "text": system, **cache}],
@@ -3204,9 +3196,8 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
         for piece in delta.get("tool_calls") or ():
             chat_join_call(calls, piece)
         if reason := choice.get("finish_reason"):
-            native = (
-                choice.get("native_finish_reason") or ""
-            )  # OpenRouter passes off a garbled reply as whole.
+            # OpenRouter passes off a garbled reply as whole.
+            native = choice.get("native_finish_reason") or ""
             draft.finish(native if native.startswith("MALFORMED") else reason)
         if usage := event.get("usage") or groq.get("usage"):
             chat_count(draft, usage)
@@ -3450,9 +3441,10 @@ def calls_written_as_text(text: str, tool_names: Iterable[str]) -> list[Json]:
     return calls if {call["name"] for call in calls} <= set(tool_names) else []
 
 
-# ---- The client ----
+# ======================================================================================================
+# Connection
+# ======================================================================================================
 
-LOCAL_WINDOW = 32_768  # The whole trained length could need more memory than the model.
 SYSTEM_AUTHORITIES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -3505,6 +3497,201 @@ def tls_adapter(settings: Mapping[str, str]) -> requests.adapters.HTTPAdapter:
     return Adapter()
 
 
+class Connection:
+    """One provider's address, with the key and headers that are meant for it."""
+
+    def __init__(
+        self, provider: str, settings: Mapping[str, str], base_url: str | None, headers: Mapping[str, str]
+    ) -> None:
+        self.provider, self.settings = provider, settings
+        usual = PROVIDERS[provider]
+        self.url = self._checked_url(base_url or settings.get(usual.url_variable) or usual.url)
+        self.host, self.is_usual = host_of(self.url), self.url == usual.url
+        self.headers = request_headers(provider, self.url, settings) | dict(headers)
+        self.has_answered = False
+
+    def _checked_url(self, url: str) -> str:
+        if self.provider == "ollama" and "://" not in url:  # OLLAMA_HOST is often just host[:port].
+            url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:11434"
+        if self.provider == "groq" and url == self.settings.get("GROQ_BASE_URL"):  # Its SDK adds the path.
+            url = url.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return url.rstrip("/")
+        raise UserError(f"{self.provider} needs a --base-url of the form http(s)://HOST[:PORT][/PATH].")
+
+    def _proxies(self) -> dict[str, str]:
+        from requests.utils import get_environ_proxies, should_bypass_proxies
+
+        named = {name.lower(): value for name, value in self.settings.items()}
+        if is_loopback(self.url) or should_bypass_proxies(self.url, named.get("no_proxy")):
+            return {}
+        chosen = {kind: named[f"{kind}_proxy"] for kind in ("http", "https") if f"{kind}_proxy" in named}
+        return get_environ_proxies(self.url) | chosen
+
+    @functools.cached_property
+    def http(self) -> requests.Session:
+        import requests
+
+        http = requests.Session()
+        # The environment is read once, here: it is slow, and a .netrc entry would replace the key.
+        http.trust_env = False
+        http.proxies = self._proxies()
+        if self.url.lower().startswith("https"):
+            http.mount("https://", tls_adapter(self.settings))
+        http.headers.update({"Content-Type": "application/json", "User-Agent": f"nanocode/{__version__}"})
+        if self.provider == "anthropic":
+            http.headers["anthropic-version"] = "2023-06-01"
+        http.headers.update(self.headers)
+        return http
+
+    def look_up(self, url: str, body: Json | None = None) -> Json:
+        """Optional facts about the model: a server that will not tell is no error."""
+        method = "POST" if body else "GET"
+        with suppress(OSError, ValueError):
+            reply = self.http.request(method, url, json=body, timeout=5, allow_redirects=False)
+            if reply.ok and isinstance(facts := reply.json(), dict):
+                return facts
+        return {}
+
+    def served(self) -> list[str]:
+        """The chat models that the server lists. Empty, if it is down."""
+        listing = self.look_up(self.url + ("/api/tags" if self.provider == "ollama" else "/models"))
+        with suppress(*WRONG_SHAPE):
+            names = [str(one.get("id") or one["name"]) for one in listing.get("data") or listing["models"]]
+            return [name for name in names if "embed" not in name]
+        return []
+
+    def post(self, path: str, body: bytes, silence_limit: float) -> requests.Response:
+        timeout = (10, silence_limit)  # To connect, and between two pieces of the reply.
+        # A redirect would carry the key to another address.
+        response = self.http.post(self.url + path, body, stream=True, timeout=timeout, allow_redirects=False)
+        self.has_answered = True
+        if response.status_code == 200:
+            return response
+        try:
+            detail = response.json()
+        except ValueError:
+            detail = response.text or response.reason
+        raise provider_error(detail, response.status_code, response.headers)
+
+    def events(self, response: requests.Response, cancel: Cancel, silence_limit: float) -> Iterator[Json]:
+        """The JSON objects of a stream in either framing, read to its end to keep the connection."""
+        # Without framing, any larger read would wait for the whole reply.
+        is_framed = {"transfer-encoding", "content-length"} & {name.lower() for name in response.headers}
+        unfinished = b""
+        last_progress = time.monotonic()
+        for chunk in itertools.chain(response.iter_content(None if is_framed else 1), [b"\n"]):
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            for line in lines:
+                cancel.check()
+                data = line.removeprefix(b"data:").strip()
+                if data == b"[DONE]":
+                    yield END_OF_STREAM
+                if not data.startswith(b"{"):
+                    continue
+                event = json.loads(data.decode("utf-8", "replace"))
+                if event.get("error") or event.get("type") == "error":
+                    raise provider_error(event)
+                if event.get("type") not in ("ping", "keepalive"):
+                    yield event
+                    last_progress = time.monotonic()
+            if time.monotonic() - last_progress > silence_limit:
+                raise ProviderError(f"The server sent only pings for {silence_limit:g} s", "retry")
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+def hang_up(response: requests.Response) -> None:
+    """Wake the thread that is reading this response, which also tells the server to stop."""
+    with suppress(AttributeError, ValueError, RuntimeError, OSError):  # Already closed, or an old urllib3.
+        response.raw.shutdown()
+
+
+# ======================================================================================================
+# Brain
+# ======================================================================================================
+
+# ---- What a server tells of its model ----
+
+LOCAL_WINDOW = 32_768  # The whole trained length could need more memory than the model.
+
+
+def describe_model(server: Connection, model_id: str, needs_window: bool) -> Model:
+    if known := MODELS.get(f"{server.provider}/{model_id}"):
+        return known
+    if server.provider == "openai":
+        return Model(thinking=REASONING if re.match(r"gpt-([5-9]|\d\d)|o\d", model_id) else None)
+    describe = {
+        "anthropic": describe_claude,
+        "ollama": describe_ollama,
+        "llamacpp": describe_llamacpp,
+        "lmstudio": describe_lmstudio,
+    }.get(server.provider)
+    if not (describe or needs_window):
+        return Model()
+    with suppress(*WRONG_SHAPE):
+        return (describe or describe_listed)(server, model_id)
+    return Model(8_192, FREE) if server.provider in LOCAL_PROVIDERS else Model()
+
+
+def describe_claude(server: Connection, model_id: str) -> Model:
+    facts = server.look_up(f"{server.url}/v1/models/{model_id}")
+    able = facts.get("capabilities") or {}
+    kinds = (able.get("thinking") or {}).get("types") or {}
+    settings = (ADAPTIVE, {"type": "enabled", "budget_tokens": 4_000})
+    thinking = next((one for one in settings if kinds.get(one["type"], {}).get("supported")), None)
+    output = min(facts.get("max_tokens") or 16_000, 64_000)
+    levels = able.get("effort")
+    efforts = levels and tuple(level for level in EFFORTS if (levels.get(level) or {}).get("supported"))
+    return Model(facts.get("max_input_tokens") or 200_000, None, output, thinking, efforts=efforts)
+
+
+def describe_listed(server: Connection, model_id: str) -> Model:
+    listing = server.look_up(f"{server.url}/models").get("data") or ()
+    entry: Json = next((entry for entry in listing if entry.get("id") == model_id), {})
+    sizes = [entry.get(name) for name in ("context_length", "context_window", "max_model_len")]
+    return next((Model(size) for size in sizes if size), Model())
+
+
+def describe_ollama(server: Connection, model_id: str) -> Model:
+    facts = server.look_up(server.url.removesuffix("/v1") + "/api/show", {"model": model_id})
+    details = facts.get("model_info", {})
+    sizes = [size for name, size in details.items() if name.endswith(".context_length")]
+    able = facts.get("capabilities", ["tools"])
+    grades = GRADES if "gpt-oss" in model_id else ("none", "high")  # The others think or do not.
+    model = Model(has_tools="tools" in able, efforts=grades if "thinking" in able else ())
+    if facts.get("remote_host") or re.search(r"[:-]cloud$", model_id) or server.host == "ollama.com":
+        return model._replace(window=min(sizes, default=model.window))  # It always has its whole length.
+    chosen = f"{facts.get('parameters')}\nnum_ctx {server.settings.get('OLLAMA_CONTEXT_LENGTH')}"
+    wanted = [*map(int, re.findall(r"(?m)^num_ctx +([1-9]\d*)", chosen)), LOCAL_WINDOW][0]
+    return model._replace(window=min([*sizes, wanted]), price=FREE)
+
+
+def describe_llamacpp(server: Connection, model_id: str) -> Model:
+    facts = server.look_up(server.url.removesuffix("/v1") + "/props")
+    window = facts.get("default_generation_settings", {}).get("n_ctx") or 8_192
+    return Model(window, FREE, has_tools=facts.get("chat_template_caps", {}).get("supports_tools", True))
+
+
+def describe_lmstudio(server: Connection, model_id: str) -> Model:
+    longest = 4_096
+    for model in server.look_up(server.url.removesuffix("/v1") + "/api/v1/models").get("models", ()):
+        is_named = model.get("key") == model_id
+        for loaded in model.get("loaded_instances", ()):
+            if is_named or loaded["id"] == model_id:
+                return Model(loaded["config"]["context_length"], FREE)
+        if is_named:
+            longest = model.get("max_context_length") or longest
+    return Model(min(longest, LOCAL_WINDOW), FREE, is_unloaded=True)
+
+
+# ---- The client ----
+
+
 class HttpBrain:
     """Any provider's model, streamed over one kept connection."""
 
@@ -3531,159 +3718,43 @@ class HttpBrain:
             raise UserError(f"Name a model as PROVIDER/NAME, not '{name}'. Providers: {known}.")
         provider = PROVIDERS[self.provider]
         self.wire = WIRES[provider.wire]
-        self._settings, self._catalogue = settings, catalogue
-        self.url = self._checked_url(base_url or settings.get(provider.url_variable) or provider.url)
-        is_hosted = bool(provider.default_model)
-        self.silence_limit = 300.0 if is_hosted else 1800.0  # A local model may read slowly.
+        self.server = Connection(self.provider, settings, base_url, headers or {})
+        self.url, self._catalogue = self.server.url, catalogue
+        self.silence_limit = 300.0 if provider.default_model else 1800.0  # A local model may read slowly.
         self._window = window
         self._constrained = constrained
         self.effort = effort
-        self._headers = request_headers(self.provider, self.url, settings) | dict(headers or {})
-        has_key = "authorization" in self._headers or "x-api-key" in self._headers
-        if is_hosted and self.url == provider.url and not has_key:
+        has_key = self.server.headers.keys() & {"authorization", "x-api-key"}
+        if provider.default_model and self.server.is_usual and not has_key:
             raise UserError(f"{name} needs a key: set {provider.key_variable} in the environment or in .env.")
         if constrained and provider.wire not in ("chat", "ollama"):
             raise UserError(f"--constrained needs Ollama or a Chat Completions server, not {self.provider}.")
         self.model_id = self.model_id or provider.default_model or self._first_installed()
         self.name = f"{self.provider}/{self.model_id}"
         self._encoded: tuple[list[Message], bytes] = ([], b"")
-        self._takes_effort_items = self.url == provider.url and bool(re.match(TAKES_EFFORT_ITEMS, self.name))
+        self._takes_effort_items = self.server.is_usual and bool(re.match(TAKES_EFFORT_ITEMS, self.name))
         self._told: set[str] = set()
         # What the server has shown of itself so far.
-        self._has_answered = self._window_is_a_guess = False
         self._output_limit = self._minute_limit = sys.maxsize
-
-    def _checked_url(self, url: str) -> str:
-        if self.provider == "ollama" and "://" not in url:  # OLLAMA_HOST is often just host[:port].
-            url = f"http://{url}" if re.search(r":\d+$", url) else f"http://{url}:11434"
-        if self.provider == "groq" and url == self._settings.get("GROQ_BASE_URL"):  # Its SDK adds the path.
-            url = url.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"
-        with suppress(ValueError):
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-                return url.rstrip("/")
-        raise UserError(f"{self.provider} needs a --base-url of the form http(s)://HOST[:PORT][/PATH].")
-
-    @property
-    def _host(self) -> str:
-        return host_of(self.url)
-
-    def _proxies(self) -> dict[str, str]:
-        from requests.utils import get_environ_proxies, should_bypass_proxies
-
-        named = {name.lower(): value for name, value in self._settings.items()}
-        if is_loopback(self.url) or should_bypass_proxies(self.url, named.get("no_proxy")):
-            return {}
-        chosen = {kind: named[f"{kind}_proxy"] for kind in ("http", "https") if f"{kind}_proxy" in named}
-        return get_environ_proxies(self.url) | chosen
-
-    @functools.cached_property
-    def _http(self) -> requests.Session:
-        import requests
-
-        http = requests.Session()
-        # The environment is read once, here: it is slow, and a .netrc entry would replace the key.
-        http.trust_env = False
-        http.proxies = self._proxies()
-        if self.url.lower().startswith("https"):
-            http.mount("https://", tls_adapter(self._settings))
-        http.headers.update({"Content-Type": "application/json", "User-Agent": f"nanocode/{__version__}"})
-        if self.provider == "anthropic":
-            http.headers["anthropic-version"] = "2023-06-01"
-        http.headers.update(self._headers)
-        return http
+        self._has_asked_again = False
 
     # ---- What is known of the model ----
 
-    def _look_up(self, url: str, body: Json | None = None) -> Json:
-        """Optional facts about the model: a server that will not tell is no error."""
-        method = "POST" if body else "GET"
-        with suppress(OSError, ValueError):
-            reply = self._http.request(method, url, json=body, timeout=5, allow_redirects=False)
-            if reply.ok and isinstance(facts := reply.json(), dict):
-                return facts
-        return {}
-
     def served(self) -> list[str]:
-        """The chat models that the server lists. Empty, if it is down."""
-        listing = self._look_up(self.url + ("/api/tags" if self.provider == "ollama" else "/models"))
-        with suppress(*WRONG_SHAPE):
-            names = [str(one.get("id") or one["name"]) for one in listing.get("data") or listing["models"]]
-            return [name for name in names if "embed" not in name]
-        return []
+        return self.server.served()
 
     def _first_installed(self) -> str:
         if names := self.served():
             return names[0]
         advice = f"Start the server, or name one: {self.provider}/NAME."
-        raise UserError(f"Found no model at {self._host}. {advice}")
+        raise UserError(f"Found no model at {self.server.host}. {advice}")
 
     @functools.cached_property
     def model(self) -> Model:
         known = self._catalogue(self.name) or {}
-        return known if isinstance(known, Model) else self._describe()._replace(**known)
-
-    def _describe(self) -> Model:
-        if self.name in MODELS:
-            return MODELS[self.name]
-        if self.provider == "openai":
-            return Model(thinking=REASONING if re.match(r"gpt-([5-9]|\d\d)|o\d", self.model_id) else None)
-        describe = {
-            "anthropic": self._describe_claude,
-            "ollama": self._describe_ollama,
-            "llamacpp": self._describe_llamacpp,
-            "lmstudio": self._describe_lmstudio,
-        }.get(self.provider, self._describe_listed)
-        with suppress(*WRONG_SHAPE):
-            return describe()
-        return Model(8_192, FREE) if self.provider in LOCAL_PROVIDERS else Model()
-
-    def _describe_claude(self) -> Model:
-        facts = self._look_up(f"{self.url}/v1/models/{self.model_id}")
-        able = facts.get("capabilities") or {}
-        kinds = (able.get("thinking") or {}).get("types") or {}
-        settings = (ADAPTIVE, {"type": "enabled", "budget_tokens": 4_000})
-        thinking = next((one for one in settings if kinds.get(one["type"], {}).get("supported")), None)
-        output = min(facts.get("max_tokens") or 16_000, 64_000)
-        levels = able.get("effort")
-        efforts = levels and tuple(level for level in EFFORTS if (levels.get(level) or {}).get("supported"))
-        return Model(facts.get("max_input_tokens") or 200_000, None, output, thinking, efforts=efforts)
-
-    def _describe_listed(self) -> Model:
-        listing = () if self._window else self._look_up(f"{self.url}/models").get("data") or ()
-        entry: Json = next((entry for entry in listing if entry.get("id") == self.model_id), {})
-        sizes = [entry.get(name) for name in ("context_length", "context_window", "max_model_len")]
-        return next((Model(size) for size in sizes if size), Model())
-
-    def _describe_ollama(self) -> Model:
-        facts = self._look_up(self.url.removesuffix("/v1") + "/api/show", {"model": self.model_id})
-        details = facts.get("model_info", {})
-        sizes = [size for name, size in details.items() if name.endswith(".context_length")]
-        able = facts.get("capabilities", ["tools"])
-        grades = GRADES if "gpt-oss" in self.model_id else ("none", "high")  # The others think or do not.
-        model = Model(has_tools="tools" in able, efforts=grades if "thinking" in able else ())
-        if facts.get("remote_host") or re.search(r"[:-]cloud$", self.model_id) or self._host == "ollama.com":
-            return model._replace(window=min(sizes, default=model.window))  # It always has its whole length.
-        chosen = f"{facts.get('parameters')}\nnum_ctx {self._settings.get('OLLAMA_CONTEXT_LENGTH')}"
-        wanted = [*map(int, re.findall(r"(?m)^num_ctx +([1-9]\d*)", chosen)), LOCAL_WINDOW][0]
-        return model._replace(window=min([*sizes, wanted]), price=FREE)
-
-    def _describe_llamacpp(self) -> Model:
-        facts = self._look_up(self.url.removesuffix("/v1") + "/props")
-        window = facts.get("default_generation_settings", {}).get("n_ctx") or 8_192
-        return Model(window, FREE, has_tools=facts.get("chat_template_caps", {}).get("supports_tools", True))
-
-    def _describe_lmstudio(self) -> Model:
-        longest = 4_096
-        for model in self._look_up(self.url.removesuffix("/v1") + "/api/v1/models").get("models", ()):
-            is_named = model.get("key") == self.model_id
-            for loaded in model.get("loaded_instances", ()):
-                if is_named or loaded["id"] == self.model_id:
-                    return Model(loaded["config"]["context_length"], FREE)
-            if is_named:
-                longest = model.get("max_context_length") or longest
-        self._window_is_a_guess = True  # The first request loads the model, and then it can be asked again.
-        return Model(min(longest, LOCAL_WINDOW), FREE)
+        if isinstance(known, Model):
+            return known
+        return describe_model(self.server, self.model_id, needs_window=not self._window)._replace(**known)
 
     @property
     def window(self) -> int:
@@ -3754,7 +3825,7 @@ class HttpBrain:
         if error.kind != "retry":
             return 1
         is_remote = self.provider not in LOCAL_PROVIDERS
-        has_gone = self._has_answered and is_remote and not is_loopback(self.url)
+        has_gone = self.server.has_answered and is_remote and not is_loopback(self.url)
         passes = {"busy": True, "fault": is_remote, "absent": has_gone}.get(error.about) or error.wait
         return self.attempts if passes else min(self.attempts, self.brief_attempts)
 
@@ -3807,14 +3878,15 @@ class HttpBrain:
         body, marks = self._encode(prompt, messages, tools)
         draft = Draft((lambda event: None) if constrained else emit)
         try:
-            with self._post(body) as response, cancel.waking(lambda: hang_up(response)):
-                self.wire.read(self._events(response, cancel), draft)
+            response = self.server.post(self.wire.path, body, self.silence_limit)
+            with response, cancel.waking(lambda: hang_up(response)):
+                self.wire.read(self.server.events(response, cancel, self.silence_limit), draft)
         except requests.RequestException as error:
-            raise connection_error(self._host, error) from error
+            raise connection_error(self.server.host, error) from error
         except WRONG_SHAPE as error:
             raise ProviderError(f"The reply was not in the expected format ({error!r})", "retry") from error
         if not draft.finished and "html" in response.headers.get("content-type", ""):
-            raise ProviderError(f"{self._host} sent a web page. Check the address, or sign in to it.")
+            raise ProviderError(f"{self.server.host} sent a web page. Check the address, or sign in to it.")
         if not draft.finished:
             raise ProviderError("The reply broke off before its end", "retry", about="fault")
         message, usage = draft.message, draft.message["usage"]
@@ -3825,9 +3897,9 @@ class HttpBrain:
             read_constrained(message)
         if message.get("cut"):  # The account may have been topped up since it named its limit.
             self._output_limit = sys.maxsize
-        if self._window_is_a_guess:
-            self._window_is_a_guess = False
-            vars(self).pop("model", None)
+        if self.model.is_unloaded and not self._has_asked_again:  # This request has loaded it.
+            self._has_asked_again = True
+            del self.model
         return {**message, **marks, "model": self.name}
 
     def _encode(self, system: str, messages: list[Message], tools: list[Json]) -> tuple[bytes, Json]:
@@ -3850,15 +3922,12 @@ class HttpBrain:
         return effort_fields(self, [*levels, level][0]), {"effort": level, **change}
 
     def _encode_effort(self, marks: Json) -> bytes:
-        if not (
-            self._takes_effort_items
-            and "effort_change" in marks
-            and marks.get("model", self.name) == self.name
-        ):
+        is_own = marks.get("model", self.name) == self.name
+        if not (self._takes_effort_items and is_own and "effort_change" in marks):
             return b""
         if self.provider == "anthropic":
-            betas = filter(None, [self._headers.get("anthropic-beta"), EFFORT_ITEMS_BETA])
-            self._http.headers["anthropic-beta"] = ",".join(betas)
+            betas = filter(None, [self.server.headers.get("anthropic-beta"), EFFORT_ITEMS_BETA])
+            self.server.http.headers["anthropic-beta"] = ",".join(betas)
         return to_json(effort_item(self, marks["effort_change"])) + b","
 
     def _output_fields(self, prompt_size: int) -> Json:
@@ -3897,44 +3966,6 @@ class HttpBrain:
             for run in runs
         )
 
-    def _post(self, body: bytes) -> requests.Response:
-        url = self.url + self.wire.path
-        timeout = (10, self.silence_limit)  # To connect, and between two pieces of the reply.
-        # A redirect would carry the key to another address.
-        response = self._http.post(url, body, stream=True, timeout=timeout, allow_redirects=False)
-        self._has_answered = True
-        if response.status_code == 200:
-            return response
-        try:
-            detail = response.json()
-        except ValueError:
-            detail = response.text or response.reason
-        raise provider_error(detail, response.status_code, response.headers)
-
-    def _events(self, response: requests.Response, cancel: Cancel) -> Iterator[Json]:
-        """The JSON objects of a stream in either framing, read to its end to keep the connection."""
-        # Without framing, any larger read would wait for the whole reply.
-        is_framed = {"transfer-encoding", "content-length"} & {name.lower() for name in response.headers}
-        unfinished = b""
-        last_progress = time.monotonic()
-        for chunk in itertools.chain(response.iter_content(None if is_framed else 1), [b"\n"]):
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            for line in lines:
-                cancel.check()
-                data = line.removeprefix(b"data:").strip()
-                if data == b"[DONE]":
-                    yield END_OF_STREAM
-                if not data.startswith(b"{"):
-                    continue
-                event = json.loads(data.decode("utf-8", "replace"))
-                if event.get("error") or event.get("type") == "error":
-                    raise provider_error(event)
-                if event.get("type") not in ("ping", "keepalive"):
-                    yield event
-                    last_progress = time.monotonic()
-            if time.monotonic() - last_progress > self.silence_limit:
-                raise ProviderError(f"The server sent only pings for {self.silence_limit:g} s", "retry")
-
 
 def count_down(seconds: float, emit: Emit, cancel: Cancel) -> None:
     """Wait, with the time that is left as the status."""
@@ -3943,16 +3974,6 @@ def count_down(seconds: float, emit: Emit, cancel: Cancel) -> None:
         emit({"type": "request", "text": f"Trying again in {left} s", "left": left})
         cancel.sleep(1)
     emit({"type": "request", "left": 0})
-
-
-def is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-
-
-def hang_up(response: requests.Response) -> None:
-    """Wake the thread that is reading this response, which also tells the server to stop."""
-    with suppress(AttributeError, ValueError, RuntimeError, OSError):  # Already closed, or an old urllib3.
-        response.raw.shutdown()
 
 
 # ======================================================================================================
@@ -4594,16 +4615,6 @@ class Policy(NamedTuple):
     sockets: tuple[Path, ...] = ()
     network: bool = False
 
-    def hides(self, path: Path) -> bool:
-        return within(path, self.hidden) and not within(path, self.readable)
-
-    def lets_write(self, path: Path) -> bool:
-        return any(
-            path.is_relative_to(folder)
-            and not within(path, (hole for hole in holes if hole.is_relative_to(folder)))
-            for folder, holes in self.writable
-        )
-
 
 class Sandbox(Protocol):
     def describe(self, network: bool) -> str: ...
@@ -4772,11 +4783,13 @@ class Seatbelt:
         rules.append('(allow file-write* (regex #"^/dev/(ttys|fd/)[0-9]+$"))')
         rules += [f"(deny file-read* {under(path)})" for path in policy.hidden]
         rules += [f"(allow file-read* {under(path)})" for path in policy.readable]
+        rules.append("(allow file-read-metadata)")  # Resolving a path looks at each folder in it.
         rules += ["(deny signal)", "(allow signal (target same-sandbox))"]
         rules.append('(allow process-exec (with no-sandbox) (literal "/bin/ps"))')  # It is setuid.
         if not policy.network:
             rules += ["(deny network*)", *(f"(allow network* {under(path)})" for path in policy.sockets)]
-            rules.append('(allow network-bind network-inbound (local ip "localhost:*"))')
+            # Node listens on ::, and Java binds ::ffff:127.0.0.1. "localhost" fits neither.
+            rules.append('(allow network-bind network-inbound (local ip "*:*"))')
             rules.append('(allow network-outbound (remote ip "localhost:*"))')
         return "\n".join(rules)
 
@@ -4920,6 +4933,12 @@ NO_WAITING = {  # So that no program waits for a person.
     **{"GIT_TERMINAL_PROMPT": "0", "DEBIAN_FRONTEND": "noninteractive", "TERM": "dumb"},
     **{"NO_COLOR": "1", "PYTHONUNBUFFERED": "1"},
 }
+FILE_DENIAL = r"permission denied|operation not permitted|read-only file system|EACCES|EPERM|EROFS"
+NETWORK_DENIAL = (
+    r"could not resolve|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect"
+    r"|network is unreachable"
+)
+MAYBE_DENIED = 'The sandbox may have denied something. If so, call again with access="network" or "full".'
 Asker = Callable[[Job, str, str, str], bool]
 
 
@@ -4939,18 +4958,18 @@ class Shell:
 
     def __post_init__(self) -> None:
         self.guard: Network | None = None
-        self.preparations: list[Callable[[Shell], None]] = []  # They may add to these three and `writable`:
+        self.preparations: list[Callable[[Shell], None]] = []  # They may add to these four and `writable`:
         self.caches: list[Path] = []  # Writable in every mode.
         self.variables: dict[str, str] = {}
         self.sensitive = [
             (root, glob) for root in (self.project, *self.added) for glob in SENSITIVE_GLOBS.split()
         ]
+        self.explainers: list[Callable[[Job, str, bool, bool], list[str]]] = []
         self.jobs: dict[subprocess.Popen[bytes], Job] = {}
         self.commands: dict[str, str] = {}  # All that the agent has started, by mark.
         self.denials: dict[str, None] = {}
         self._askers: list[Asker] = []
         self._asking = threading.RLock()
-        self._has_named_withheld = False
         self._output_files: deque[Path] = deque()
         self._policies: dict[tuple[bool, bool], Policy] = {}
         self._watcher: subprocess.Popen[bytes] | None = None
@@ -4978,12 +4997,12 @@ class Shell:
         return {**harmless, **self.passed, **NO_WAITING, "TMPDIR": str(self.scratch)}
 
     @functools.cached_property
-    def _withheld(self) -> list[str]:
+    def withheld(self) -> list[str]:
         names = {name for name, value in os.environ.items() if is_withheld(name, value)}
         return sorted(names - KEY_VARIABLES - set(self.passed))
 
     def what_is_withheld(self, names: Sequence[str] = ()) -> str:
-        if listing := one_line(", ".join(names or self._withheld), 200):
+        if listing := one_line(", ".join(names or self.withheld), 200):
             return f"Commands do not get {listing}. The user can pass one with --pass-env NAME."
         return ""
 
@@ -5138,31 +5157,12 @@ class Shell:
         """Sentences on what a command was denied, or lacked."""
         with self._asking:
             named, self.denials = list(self.denials), {}
-        if job.policy:
-            named += denied_paths(job.command, job.policy, self.environment, self.project, output, has_failed)
-        if job.policy and not named:
-            named += self._likely_denial(job, output if has_failed else output[-200:])
-        mentioned = [
-            name for name in self._withheld if name in job.command or (has_failed and name in output)
-        ]
-        if mentioned or (has_failed and self._withheld and not (named or self._has_named_withheld)):
-            self._has_named_withheld = True
-            named.append(self.what_is_withheld(mentioned))
+        for explain in self.explainers:
+            named += explain(job, output, has_failed, bool(named))
+        suspect = output if has_failed else output[-200:]  # A pipe often hides the status.
+        if job.policy and not self.explainers and re.search(f"{FILE_DENIAL}|{NETWORK_DENIAL}", suspect, re.I):
+            named.append(MAYBE_DENIED)
         return named
-
-    def _likely_denial(self, job: Job, output: str) -> list[str]:
-        knows_network = job.is_open or bool(self.guard and self.guard.replaces_rules)
-        if not knows_network and re.search(NETWORK_DENIAL, output):
-            return ['The sandbox may have denied the network. If so, call again with access="network".']
-        if getattr(self.sandbox, "version", 0) == 1 and re.search("(?i)cross-device link|EXDEV", output):
-            return ['Before Linux 5.19 the sandbox denies renames between folders. Use mv, or access="full".']
-        if (kill := re.search(r"kill: \((\d+)\) - Operation not", output)) and self.owns(int(kill[1])):
-            return [f"The sandbox lets a job be signalled only by a command that is just: kill {kill[1]}"]
-        for line in complaints_in(output):  # If it names a file, that file's own permissions did it.
-            if not any(map(os.path.lexists, paths_in_text(line, self.project))):
-                advice = 'If so, call again with access="network" or "full".'
-                return [f"The sandbox may have denied something. {advice}"]
-        return []
 
     # ---- Jobs ----
 
@@ -5225,73 +5225,6 @@ class Shell:
         if self.has_scratch and not kept:
             shutil.rmtree(self.scratch, ignore_errors=True)
         return kept
-
-
-# ---- Naming a denial. The kernel tells only root, so paths are held against the policy instead. ----
-
-FILE_DENIAL = r"(?i)permission denied|operation not permitted|read-only file system|EACCES|EPERM|EROFS"
-NETWORK_DENIAL = (
-    r"(?i)could not resolve|name resolution|getaddrinfo|EAI_AGAIN|ENOTFOUND|(couldn't|failed to) connect"
-    r"|network is unreachable"
-)
-PATH_IN_LINE = (  # The surest first.
-    r"""(?<!\w)['"‘`]([^'"‘’`]*/[^'"‘’`]*)['"’`]""",
-    r": (/[^:]+):",
-    r"""[^\s:'"‘’`(),=]*/[^\s:'"‘’`(),]*""",
-    r"""([^\s:'"‘’`]+)['"’`]?(?:: (?:Permission|Operation|Read-only)|$(?<=['"’`]))""",
-)
-
-
-def denied_paths(
-    command: str, policy: Policy, environment: Mapping[str, str], project: Path, output: str, has_failed: bool
-) -> list[str]:
-    """Of the paths that a command or its complaints name, those that only the sandbox keeps from it."""
-    complaints = complaints_in(output)
-    if not (complaints or has_failed or "/dev/null" in command):
-        return []
-    judge = CommandJudge(project, environment, ())
-    named, redirected = judge.paths_in(command)
-    last_folder = Path(judge.variables["PWD"])
-    refused = paths_in_text("\n".join(complaints), last_folder)
-    mentioned = [*refused, *named, *(paths_in_text(output[-2000:], last_folder) if has_failed else ())]
-    hidden = [path for path in mentioned if policy.hides(path) and os.path.lexists(path)]
-    is_planning = not policy.lets_write(project)
-    closed = [path for path in (*redirected, *refused) if is_closed(path, policy, named)]
-    sentences = [
-        f'The sandbox hides {path}. If it is needed, call again with access="full".' for path in hidden
-    ]
-    for path in closed:
-        folder = shlex.quote(str(nearest_folder(path)))
-        advice = (
-            f'Work in the project, ask the user for --add-dir {folder}, or call again with access="full".'
-        )
-        if is_planning:
-            advice = "The project is read-only in plan mode."
-        sentences.append(f"The sandbox denied access to {path}. {advice}")
-    return list(dict.fromkeys(sentences))[:3]
-
-
-def complaints_in(output: str) -> list[str]:
-    return [line[:1000] for line in output.split("\n") if re.search(FILE_DENIAL, line)][:20]
-
-
-def paths_in_text(text: str, folder: Path) -> list[Path]:
-    words: list[str] = []
-    for line in text.split("\n"):
-        words += next(filter(None, (re.findall(pattern, line) for pattern in PATH_IN_LINE)), [])
-    return [Path(os.path.realpath(folder / os.path.expanduser(word))) for word in words]
-
-
-def nearest_folder(path: Path) -> Path:
-    return next(one for one in (path, *path.parents) if os.path.isdir(one))
-
-
-def is_closed(path: Path, policy: Policy, named: Sequence[Path]) -> bool:
-    """Whether the user could write there, and a command cannot. A program is named for other reasons."""
-    is_program = os.path.isfile(path) and os.access(path, os.X_OK) and path not in named
-    if is_program or policy.lets_write(path) or policy.hides(path) or path.is_relative_to("/proc"):
-        return False
-    return os.access(path if os.path.lexists(path) else nearest_folder(path), os.W_OK)
 
 
 # ======================================================================================================
@@ -6013,7 +5946,7 @@ def command_permissions(agent: Agent, argument: str) -> str:
 def command_cost(agent: Agent, argument: str) -> str:
     """Tokens and cost since this program started, and those of a resumed session"""
     text, whole = usage_text(agent.usage.tokens, agent.usage.cost), session_usage(agent)
-    if whole.tokens["input"] <= agent.usage.tokens["input"]:
+    if whole.tokens == agent.usage.tokens or not agent.session.log:
         return text
     fill = f"window {agent.session.tokens() / agent.window:.0%} full"
     return f"This session: {usage_text(whole.tokens, whole.cost)} · {fill}\nSince nanocode started: {text}"
@@ -6799,9 +6732,6 @@ def extensions_in(folder: Path, with_packages: bool) -> dict[str, Path]:
 # ======================================================================================================
 
 
-PLAN_OFFER = "Carry out this plan now? /go does it later."
-
-
 class Input(NamedTuple):
     line: str  # As if typed: /, ! and @ work in it.
     context: str = ""  # Plain data.
@@ -6823,6 +6753,11 @@ BLANK_QUESTION = {"id": "", "title": "", "detail": "", "kind": "text", "scope": 
 
 def is_command(line: str) -> bool:
     return line.startswith("!") or bool(re.fullmatch(SLASH_COMMAND, line))
+
+
+def says_go_ahead(line: str) -> bool:
+    phrase = r"go( ahead)?|do it|proceed|implement (it|the plan)|carry (it out|out the plan)"
+    return bool(re.fullmatch(rf"((ok|yes|please),? )?({phrase})[.!]?", line.strip(), re.I))
 
 
 class Runner:
@@ -6850,7 +6785,7 @@ class Runner:
         self._done: Event = {}
         self._ending: Ending | None = None
         self._numbers = itertools.count(1)
-        self._answer = Answer(False)
+        self._answers: dict[int, Answer] = {}
 
     def take_questions(self, app: App) -> None:
         """From now on, the agent's and the app's questions wait in `question` for an `answer`."""
@@ -6874,7 +6809,7 @@ class Runner:
                 self.agent.steer(entry.line)
             else:
                 self.queued.append(entry._replace(echo=True))
-                if self.question and self.question["title"] == PLAN_OFFER:  # The user has moved on.
+                if self.question and self.question.get("takes_text"):  # The user has moved on.
                     self.answer(self.question["number"], Answer(False))
             self._on_change()
             return "steering" if steers else "queued"
@@ -6899,7 +6834,7 @@ class Runner:
         with self._lock:
             if not self.question or self.question["number"] != number:
                 return False
-            self.question, self._answer = None, answer
+            self.question, self._answers[number] = None, answer
             self._lock.notify_all()
             return True
 
@@ -6931,26 +6866,31 @@ class Runner:
 
     def _work(self, entry: Input, cancel: Cancel) -> None:
         failure = None
+        # In plan mode the model could only answer that it may not.
+        is_go_ahead = self._can_offer() and bool(self.agent.messages) and says_go_ahead(entry.line)
         try:
-            self.agent.handle_input(entry.line, context=entry.context, images=entry.images, cancel=cancel)
+            if not is_go_ahead:
+                self.agent.handle_input(entry.line, context=entry.context, images=entry.images, cancel=cancel)
         except BaseException as error:
             failure = error
         with self._lock:
-            self._offer_plan()
+            is_planned = "PLAN.md" in self.agent.turn.written and self._done["reason"] == "done"
+            if self._can_offer() and (is_go_ahead or is_planned):
+                self._offer_plan()
             self._finish(failure)
 
+    def _can_offer(self) -> bool:
+        return self._offers_plans and self.agent.mode == "plan" and not (self.queued or self.agent.steering)
+
     def _offer_plan(self) -> None:
-        is_planned = self.agent.mode == "plan" and "PLAN.md" in {
-            *self._done["files"],
-            *self.agent.turn.written,
-        }
-        is_idle = not (self.queued or self.agent.steering) and self._done["reason"] == "done"
-        if self._offers_plans and is_planned and is_idle:
-            self._can_steer = False
-            answer = self._ask({**BLANK_QUESTION, "title": PLAN_OFFER})
-            go = "/go" if self.agent.mode == "plan" else "Carry out the plan."  # It may have changed since.
-            if line := go if answer.allow else answer.reason:
-                self.queued.appendleft(Input(line))
+        self._can_steer = False
+        mode = self.agent.state.get("mode_before_plan", "act")
+        title = f"Carry out this plan now, in {mode} mode? /go does it later."
+        answer = self._ask({**BLANK_QUESTION, "title": title, "takes_text": True})
+        self._cancel = Cancel()  # Stopping the offer is a no, and the turn stays done.
+        go = "/go" if self.agent.mode == "plan" else "Carry out the plan."  # /mode acts at once.
+        if line := go if answer.allow else answer.reason:
+            self.queued.appendleft(Input(line))
 
     def _finish(self, error: BaseException | None) -> None:
         if unheard := self.agent.take_steering():
@@ -6990,13 +6930,13 @@ class Runner:
     def _ask(self, question: Json) -> Answer:
         with self._lock:
             self._lock.wait_for(lambda: not self.question)
-            asked = self.question = {**question, "number": next(self._numbers)}
-            self._answer = Answer(False)
+            number = next(self._numbers)
+            self.question = {**question, "number": number}
             self._on_change()
-            self._lock.wait_for(lambda: self.question is not asked or self._cancel.is_set)
-            self.question = None
+            self._lock.wait_for(lambda: number in self._answers or self._cancel.is_set)
+            self.answer(number, Answer(False))  # If a stop came first.
             self._on_change()
-            return self._answer
+            return self._answers.pop(number)
 
 
 # ======================================================================================================
@@ -7176,21 +7116,25 @@ class Printer:
 
 
 def choices_for(question: Json) -> str:
+    if question.get("takes_text"):
+        return "y: yes · n: not now · or say what to change"
     if question.get("saves"):
         return "y: once · a: always in this project · n [reason]: no"
     always = f" · a: always allow {question['scope']} · s: and save that" if question["scope"] else ""
     return f"y: yes · n [reason]: no{always}"
 
 
-def parse_answer(line: str) -> Answer | None:
-    if line.strip(" .!").lower() in ("ok", "go", "go ahead", "yes please"):
+def parse_answer(line: str, takes_text: bool = False) -> Answer | None:
+    if says_go_ahead(line):
         return Answer(True)
     word, reason = [*re.split(r"[\s,:.]+", line.strip(), maxsplit=1), ""][:2]
     if word.lower() in ("n", "no"):
         return Answer(False, reason=reason)
     answers = {"y": Answer(True), "yes": Answer(True), "a": Answer(True, True), "always": Answer(True, True)}
     answers |= dict.fromkeys(("s", "save"), Answer(True, "project"))
-    return None if reason else answers.get(word.lower())
+    if word.lower() in answers and not reason:
+        return answers[word.lower()]
+    return Answer(False, reason=line.strip()) if takes_text and line.strip() else None
 
 
 def ask_line(prompt: str) -> str:
@@ -7216,7 +7160,7 @@ def ask_yes_or_no(title: str) -> bool:
 
 def ask_plainly(printer: Printer, question: Json) -> Answer:
     printer.show_question(question)
-    while not (answer := parse_answer(ask_line("y/n ❯ "))):
+    while not (answer := parse_answer(ask_line("y/n ❯ "), question.get("takes_text", False))):
         pass
     return answer
 

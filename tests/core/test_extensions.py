@@ -485,6 +485,8 @@ CORE_HELPERS = {
     "types": "Change Event Json Message Request",
     "text": "clip digest fenced image_problem printable read_text",
     "history": "ALIASES fingerprint has_failed is_request new_call note text_of",
+    "denials": "FILE_DENIAL MAYBE_DENIED NETWORK_DENIAL Job Policy Shell within",
+    "commands": "UNKNOWN CommandJudge ShellParser",
     "files": "open_private replace_file some_paths syntax_problem unified_diff walk",
     "processes": "Ends Task watch_for_exit",
     "runner": "Ending Input Runner resume_as_asked",

@@ -15,7 +15,7 @@ def setup(app: App) -> None:
         metavar="MODEL",
         nargs="?",
         const="",
-        help="set up and use a local model: an Ollama name, or OWNER/REPO on Hugging Face",
+        help="set up and use a local model: an Ollama name, OWNER/REPO on Hugging Face, or a .gguf file",
     )
     app.on_start(start)
     app.offer_model("Set up a free local model", "nanocode --local", set_up)

@@ -1,10 +1,8 @@
-"""Choosing a model's files on Hugging Face, and downloading them so that a break loses nothing."""
+"""A repository on Hugging Face: its files, and downloading them so that a break loses nothing."""
 
 from __future__ import annotations
 
 import hashlib
-import re
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,13 +13,11 @@ import requests
 
 from nanocode import UserError
 from nanocode_ext.local.ollama import Download
-from nanocode_ext.local.progress import Progress, size_text
+from nanocode_ext.local.progress import Progress
+from nanocode_ext.local.room import check_disk
 
-__all__ = ["Hub", "sha256_of"]
+__all__ = ["File", "Hub", "missing_bytes", "sha256_of"]
 
-GGUF_PREFERENCE = ("q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q6_k", "q8_0")
-QUANTIZATIONS = {"q4_k_m": "q4_K_M", "q4_k_s": "q4_K_S", "q8_0": "q8_0", "f16": ""}
-SMALL_MODEL = 8e9  # Bytes of 16-bit weights. A small model loses too much at four bits.
 CHUNK = 1 << 18
 TRIES_WITHOUT_PROGRESS = 3
 
@@ -37,28 +33,12 @@ class File(NamedTuple):
         return folder / hashlib.sha256(ascii(self).encode()).hexdigest()[:32]
 
 
-def choose_gguf(files: Sequence[File], quantization: str) -> File:
-    whole = [file for file in files if not re.search(r"-\d+-of-\d+\.gguf$", file.name)]
-    if not whole:
-        raise UserError("This model's GGUF files are split into parts, which Ollama cannot import.")
-    for wanted in [quantization] if quantization else GGUF_PREFERENCE:
-        for file in whole:
-            if re.search(rf"(^|[-._]){re.escape(wanted)}\.gguf$", file.name, re.I):
-                return file
-    if quantization:
-        raise UserError(f"There is no {quantization} file among {', '.join(file.name for file in whole)}.")
-    return min(whole, key=lambda file: file.size)
-
-
-def choose_quantization(weights: Sequence[File], quantization: str) -> str:
-    default = "q8_0" if sum(file.size for file in weights) < SMALL_MODEL else "q4_k_m"
-    if (chosen := quantization.lower() or default) not in QUANTIZATIONS:
-        raise UserError(f"Ollama converts safetensors to {', '.join(QUANTIZATIONS)}, not to {quantization}.")
-    return QUANTIZATIONS[chosen]
-
-
 def size_on_disk(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
+
+
+def missing_bytes(files: Sequence[File], folder: Path) -> int:
+    return sum(file.size - size_on_disk(file.place_in(folder)) for file in files)
 
 
 def sha256_of(path: Path) -> str:
@@ -85,24 +65,7 @@ class Hub:
         if token := settings.get("HF_TOKEN", "").strip():
             self._http.headers["Authorization"] = f"Bearer {token}"
 
-    def model_files(self, quantization: str) -> tuple[list[File], str]:
-        """The files that Ollama needs, and what it is to quantize them to, if anything."""
-        files = self._list()
-        # An mmproj file is a model's image encoder, and an imatrix file is statistics.
-        ggufs = [
-            file for file in files if re.fullmatch(r"(?!.*mmproj|imatrix|.*imatrix\.gguf).*\.gguf", file.name)
-        ]
-        if ggufs:
-            return [choose_gguf(ggufs, quantization)], ""
-        weights = [file for file in files if re.fullmatch(r"model.*\.safetensors", file.name)]
-        if not weights:
-            raise UserError(
-                f"{self.repository} has no .gguf or model*.safetensors file for Ollama to import."
-            )
-        settings = [file for file in files if file.name.endswith(".json") or file.name == "tokenizer.model"]
-        return weights + settings, choose_quantization(weights, quantization)
-
-    def _list(self) -> list[File]:
+    def files(self) -> list[File]:
         try:
             reply = self._http.get(f"{self.url}/api/models/{self.repository}/tree/main", timeout=(10, 60))
             self._check_access(reply)
@@ -116,6 +79,27 @@ class Hub:
                 f"Hugging Face is out of reach at {self.url} ({type(error).__name__})."
             ) from error
 
+    def beginning(self, file: File, size: int) -> bytes:
+        data = bytearray()
+        try:
+            with self._get(file, f"0-{size - 1}") as reply:
+                for chunk in reply.iter_content(CHUNK):
+                    data += chunk
+                    if len(data) >= size:  # A mirror may ignore the range.
+                        break
+        except requests.RequestException as error:
+            raise UserError(
+                f"{file.name} could not be read ({type(error).__name__}). Run this again."
+            ) from error
+        return bytes(data)
+
+    def _get(self, file: File, span: str) -> requests.Response:
+        url = f"{self.url}/{self.repository}/resolve/main/{quote(file.name)}"
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={span}"} if span else {})
+        reply = self._http.get(url, headers=headers, stream=True, timeout=(10, 120))
+        self._check_access(reply)
+        return reply
+
     def _check_access(self, reply: requests.Response) -> None:
         if reply.status_code in (401, 403, 404):
             raise UserError(
@@ -127,11 +111,7 @@ class Hub:
     def download(self, files: Sequence[File], folder: Path) -> list[Download]:
         folder.mkdir(exist_ok=True)
         total = sum(file.size for file in files)
-        missing = total - sum(size_on_disk(file.place_in(folder)) for file in files)
-        if missing > (free := shutil.disk_usage(folder).free):
-            raise UserError(
-                f"The download needs {size_text(missing)}, but {folder} has {size_text(free)} free."
-            )
+        check_disk({folder: missing_bytes(files, folder)})
         with Progress() as progress:
 
             def show(earlier: int, size: int) -> None:
@@ -160,14 +140,13 @@ class Hub:
                 )
 
     def _fetch_rest(self, file: File, path: Path, show: Callable[[int], None]) -> None:
-        url = f"{self.url}/{self.repository}/resolve/main/{quote(file.name)}"
         start = size_on_disk(path)
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
-        with self._http.get(url, headers=headers, stream=True, timeout=(10, 120)) as reply:
-            self._check_access(reply)
-            with path.open("ab" if reply.status_code == 206 else "wb") as stream:
-                for chunk in reply.iter_content(CHUNK):
-                    stream.write(chunk)
-                    show(stream.tell())
-                    if stream.tell() > file.size:
-                        return
+        with (
+            self._get(file, f"{start}-" if start else "") as reply,
+            path.open("ab" if reply.status_code == 206 else "wb") as stream,
+        ):
+            for chunk in reply.iter_content(CHUNK):
+                stream.write(chunk)
+                show(stream.tell())
+                if stream.tell() > file.size:
+                    return

@@ -1,19 +1,21 @@
-"""Ollama's API for managing models, and its library's list of a model's parts."""
+"""Ollama's API for managing and probing models, and its library's list of a model's parts."""
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
-from collections.abc import Sequence
+import struct
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
 
-from nanocode import UserError
+from nanocode import UserError, digest
 from nanocode_ext.local.progress import Progress
 
 __all__ = ["Download", "LibraryError", "Ollama", "library_size", "server_url"]
@@ -21,6 +23,7 @@ __all__ = ["Download", "LibraryError", "Ollama", "library_size", "server_url"]
 LIBRARY_URL = "https://registry.ollama.ai"
 THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 WORK_TIMEOUT = (10, 3600)  # Converting a large model is silent for minutes.
+NO_TENSORS = struct.pack("<Q", 2) + b"{}"  # An empty safetensors file.
 
 
 class LibraryError(UserError):
@@ -67,6 +70,7 @@ def library_size(name: str) -> int:
 class Ollama:
     def __init__(self, url: str, key: str = "") -> None:
         self.url = url
+        self._probe_name = f"nanocode-probe-{os.getpid()}"
         self.is_on_this_machine = urlsplit(url).hostname in THIS_MACHINE
         self._http = requests.Session()
         self._http.trust_env = not self.is_on_this_machine  # A proxy cannot reach this machine's loopback.
@@ -98,34 +102,71 @@ class Ollama:
     def pull(self, name: str) -> None:
         self._work("pull", {"model": name})
 
-    def create(self, name: str, downloads: Sequence[Download], quantize: str) -> None:
+    def create(self, name: str, downloads: Sequence[Download], settings: Mapping[str, str]) -> None:
         """Over the API and not with `ollama create`, so that a server in a container or elsewhere works."""
-        files = {download.name: f"sha256:{download.sha256}" for download in downloads}
+        files = {}
         with Progress() as progress:
             progress.show("Copying the files to Ollama")
             for download in downloads:
-                self._upload(download.path, f"{self.url}/api/blobs/{files[download.name]}")
-        self._work("create", {"model": name, "files": files, "quantize": quantize})
+                with download.path.open("rb") as file:
+                    files[download.name] = self._upload(file, download.sha256)
+        self._work("create", {"model": name, "files": files, **settings})
+
+    def show(self, name: str) -> dict[str, Any]:
+        """A model's `capabilities`, `template` and `modelfile`, or nothing if Ollama will not tell."""
+        with suppress(requests.RequestException, TypeError, ValueError):
+            reply = self._http.post(f"{self.url}/api/show", json={"model": name}, timeout=30)
+            reply.raise_for_status()
+            return dict(reply.json())
+        return {}
 
     def weights_file(self, name: str) -> Path | None:
         """Where Ollama keeps a model's weights, if this user can read them."""
-        with suppress(requests.RequestException, LookupError, TypeError):
-            modelfile = self._http.post(f"{self.url}/api/show", json={"model": name}, timeout=30).json()
-            path = Path(re.findall(r"(?m)^FROM (.+)$", modelfile["modelfile"])[0])
-            if self.is_on_this_machine and os.access(path, os.R_OK):
-                return path
-        return None
+        found = re.search(r"(?m)^FROM (.+)$", self.show(name).get("modelfile", ""))
+        return Path(found[1]) if found and self.is_on_this_machine and os.access(found[1], os.R_OK) else None
 
-    def _upload(self, path: Path, url: str) -> None:
+    def conversion_problem(self, config: bytes) -> str:
+        """Why safetensors with this config.json would not be converted, if they would not.
+
+        With no tokenizer the probe always fails, but it is the architecture that Ollama looks at first.
+        """
+        reply = self._probe({"config.json": config, "model.safetensors": NO_TENSORS}, {"quantize": "q8_0"})
+        if reply.status_code == 400:
+            return "this Ollama converts no safetensors to GGUF"
+        return (
+            "this Ollama cannot convert its architecture" if "unsupported architecture" in reply.text else ""
+        )
+
+    def preview(self, gguf: bytes, settings: Mapping[str, str]) -> dict[str, Any]:
+        """What `show` would say of a model made of this small file."""
+        self._probe({"model.gguf": gguf}, settings)
+        try:
+            return self.show(self._probe_name)
+        finally:
+            with suppress(requests.RequestException):
+                self._http.delete(f"{self.url}/api/delete", json={"model": self._probe_name}, timeout=30)
+
+    def _probe(self, contents: Mapping[str, bytes], settings: Mapping[str, str]) -> requests.Response:
+        files = {name: self._upload(io.BytesIO(data), digest(data)) for name, data in contents.items()}
+        body = {"model": self._probe_name, "files": files, "stream": False, **settings}
+        try:
+            return self._http.post(f"{self.url}/api/create", json=body, timeout=60)
+        except requests.RequestException as error:
+            raise UserError(f"Ollama at {self.url} does not answer: {error}") from error
+
+    def _upload(self, file: BinaryIO, sha256: str) -> str:
+        """Returns Ollama's name for the content."""
+        blob = f"sha256:{sha256}"
+        url = f"{self.url}/api/blobs/{blob}"
         try:
             if self._http.head(url, timeout=30).ok:
-                return
-            with path.open("rb") as file:
-                reply = self._http.post(url, file, timeout=WORK_TIMEOUT, allow_redirects=False)
+                return blob
+            reply = self._http.post(url, file, timeout=WORK_TIMEOUT, allow_redirects=False)
         except requests.RequestException as error:
-            raise UserError(f"The copy to Ollama broke off ({error}). The download is kept.") from error
+            raise UserError(f"The copy to Ollama broke off ({error}). Run this again to go on.") from error
         if not reply.ok:
             raise UserError(f"Ollama refused a file: {reply.text[:500]}")
+        return blob
 
     def _work(self, action: str, body: dict[str, Any]) -> None:
         failure = f"Ollama could not {action} {body['model']}"

@@ -1,7 +1,9 @@
 """--local, against stand-ins for Ollama, its library, Hugging Face and conda."""
 
+import json
 import os
 import random
+import re
 import select
 import shlex
 import shutil
@@ -14,22 +16,23 @@ from contextlib import closing, suppress
 
 import pytest
 import requests
-from fake_ollama import FakeOllama
+from fake_ollama import FakeOllama, gguf_file
 from support import HELPERS, PROGRAM, needs_sandbox, run_program, use, wait_until
 
 import nanocode
 from nanocode_ext import local
+from nanocode_ext.local import chat_format, room, steps
 from nanocode_ext.local import hub as local_hub
 from nanocode_ext.local import ollama as local_ollama
 from nanocode_ext.local import progress as local_progress
-from nanocode_ext.local import steps
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are shell scripts")
 
 GIB = 1 << 30
 CHUNK = local_hub.CHUNK
 WEIGHTS = random.Random(1).randbytes(4 * CHUNK)
-SAFETENSORS = {"model.safetensors": WEIGHTS, "config.json": b"{}", "tokenizer.json": b"{ }"}
+CONFIG = b'{"architectures": ["LlamaForCausalLM"]}'
+SAFETENSORS = {"model.safetensors": WEIGHTS, "config.json": CONFIG, "tokenizer.json": b"{ }"}
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SERVE = f'exec {shlex.join([sys.executable, str(HELPERS / "fake_ollama.py")])} "$@"'
 
@@ -44,8 +47,10 @@ def fake(monkeypatch):
         monkeypatch.setenv("OLLAMA_HOST", server.url)
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(room, "free_space", lambda folder: server.free_disk)
+        server.free_disk = 100 * GIB
         monkeypatch.setattr(local_ollama, "LIBRARY_URL", server.url)
-        monkeypatch.setattr(steps, "memory_size", lambda: 16 * GIB)
+        monkeypatch.setattr(room, "memory_size", lambda: 16 * GIB)
         yield server
         server.shutdown()
 
@@ -87,18 +92,18 @@ def state(scratch_home):
     ],
 )
 def test_the_default_fits_the_memory(fake, start, monkeypatch, gibibytes, model):
-    monkeypatch.setattr(steps, "memory_size", lambda: gibibytes * GIB)
+    monkeypatch.setattr(room, "memory_size", lambda: gibibytes * GIB)
     assert start("--local", "--yes") == f"ollama/{model}"
     assert (fake.models, start.base_url) == ([model], fake.url)
 
 
 def test_a_container_limit_counts_as_the_memory(tmp_path, monkeypatch):
     limit = tmp_path / "memory.max"
-    monkeypatch.setattr(steps, "CONTAINER_MEMORY_LIMIT", limit)
+    monkeypatch.setattr(room, "CONTAINER_MEMORY_LIMIT", limit)
     limit.write_text("max\n")
-    assert steps.memory_size() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert room.memory_size() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit.write_text("1000000\n")
-    assert steps.memory_size() == 1_000_000
+    assert room.memory_size() == 1_000_000
 
 
 def test_the_size_is_named_first_and_a_no_fetches_nothing(fake, start):
@@ -164,7 +169,7 @@ def test_a_failed_pull_says_why_and_is_not_remembered(fake, start, state, events
 
 
 @pytest.mark.parametrize(
-    "name", ["fix the bug", "../x", "a/../b", "a/b?c", "/models/x.gguf", "é", " ", "x" * 500]
+    "name", ["fix the bug", "../x", "a/../b", "a/b?c", "/models/x.bin", "é", " ", "x" * 500]
 )
 def test_a_bad_name_is_refused_before_anything_is_done(fake, start, name):
     with pytest.raises(nanocode.UserError, match="is no model name"):
@@ -232,9 +237,9 @@ def test_safetensors_are_imported_once(fake, start, state, name, model, quantize
     ],
 )
 def test_one_gguf_file_is_chosen(fake, start, files, tag, chosen):
-    fake.repositories["Owner/Repo"] = {name: name.encode() for name in files.split()}
+    fake.repositories["Owner/Repo"] = {name: gguf_file(name) for name in files.split()}
     start("--local", f"Owner/Repo{tag}")
-    assert [(one["files"], one["quantize"]) for one in fake.created] == [({chosen: chosen.encode()}, "")]
+    assert [(one["files"], one["quantize"]) for one in fake.created] == [({chosen: gguf_file(chosen)}, "")]
 
 
 @pytest.mark.parametrize(
@@ -317,6 +322,187 @@ def test_a_projects_env_file_redirects_nothing(fake, start, project, monkeypatch
     monkeypatch.delenv("OLLAMA_HOST")
     assert start("--local", "Owner/Repo") == "ollama/owner/repo"
     assert not fake.requests_to("elsewhere")
+
+
+# ---- What the server can load ----
+
+GRANITE = "{% if tools %}<|start_of_role|>available_tools<|tool_call|>"
+QWEN = "{% if tools %}<|im_start|><tool_call>"
+
+
+def weights_fetched(fake):
+    """A header is read with a range that has an end."""
+    fetches = fake.requests_to(".safetensors") + fake.requests_to(".gguf")
+    return [headers for headers in fetches if not headers.get("Range", "-").split("-")[1]]
+
+
+@pytest.mark.parametrize(
+    ("is_recent", "architecture", "cause"),
+    [(False, b"Granite", "cannot convert its architecture"), (True, b"Llama", "converts no safetensors")],
+)
+def test_safetensors_that_would_not_convert_are_refused_first(fake, start, is_recent, architecture, cause):
+    fake.is_recent = is_recent
+    fake.repositories["Owner/Repo"]["config.json"] = CONFIG.replace(b"Llama", architecture)
+    with pytest.raises(nanocode.UserError, match=f"{cause}.*--local FILE.gguf"):
+        start("--local", "Owner/Repo", answer=True)
+    assert (start.questions, weights_fetched(fake), fake.models) == ([], [], [])
+
+
+@pytest.mark.parametrize("is_recent", [False, True])
+@pytest.mark.parametrize(("tag", "chosen"), [("", "m-Q8_0.gguf"), (":Q4_K_M", "m-Q4_K_M.gguf")])
+def test_the_publishers_gguf_is_preferred_to_safetensors(fake, start, is_recent, tag, chosen):
+    fake.is_recent = is_recent
+    fake.repositories["Owner/Repo-GGUF"] = {
+        name: gguf_file(name) for name in ("m-Q4_K_M.gguf", "m-Q8_0.gguf")
+    }
+    assert start("--local", f"Owner/Repo{tag}", answer=True) == f"ollama/owner/repo{tag.lower()}"
+    assert start.questions == ["Download Owner/Repo-GGUF (0 kB) from Hugging Face?"]
+    assert [list(one["files"]) for one in fake.created] == [[chosen]]
+    assert not fake.requests_to(".safetensors")
+
+
+@pytest.mark.parametrize(("gibibytes", "size"), [(7.6, "1.7B"), (15.4, "8B"), (23.5, "14B"), (62, "30B-A3B")])
+def test_the_fallback_fits_the_memory_and_is_fetched_once(fake, start, state, monkeypatch, gibibytes, size):
+    monkeypatch.setattr(room, "memory_size", lambda: gibibytes * GIB)
+    fake.library, fake.is_recent = None, True
+    fake.repositories |= {name: {"m-Q4_K_M.gguf": gguf_file(name, QWEN)} for name in steps.FALLBACK_MODELS}
+    for _ in range(2):
+        assert start("--local", "--yes") == f"ollama/qwen/qwen3-{size.lower()}-gguf"
+        (state / "model.txt").unlink()
+    assert len(weights_fetched(fake)) == 1
+
+
+def test_a_no_to_the_fallback_offers_no_other(fake, start):
+    fake.library = None
+    fake.repositories["Qwen/Qwen3-8B-GGUF"] = {"m.gguf": gguf_file()}
+    with pytest.raises(nanocode.UserError, match="you answered no"):
+        start("--local", answer=False)
+    assert len(start.questions) == 1
+
+
+@pytest.mark.parametrize(
+    ("template", "is_recent", "added"),
+    [
+        (GRANITE, True, {}),
+        ("[a format of its own] tools", True, {}),
+        (GRANITE, False, {"template": chat_format.GRANITE_3}),
+        (QWEN, False, {"renderer": "qwen3-vl-instruct", "parser": "qwen3-vl-instruct"}),
+        (QWEN + "<function=", False, {"renderer": "qwen3-coder", "parser": "qwen3-coder"}),
+    ],
+)
+def test_native_tool_calls_survive_the_import(fake, start, capsys, template, is_recent, added):
+    fake.is_recent, files = is_recent, {"m.gguf": gguf_file("m", template)}
+    fake.repositories["Owner/Repo"] = files
+    start("--local", "Owner/Repo")
+    assert fake.created == [{"model": "owner/repo", "files": files, "quantize": "", **added}]
+    assert "tool calls" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        {"chat_template.jinja": QWEN},
+        {"tokenizer_config.json": json.dumps({"chat_template": QWEN})},
+        {"tokenizer_config.json": json.dumps({"chat_template": [{"name": "default", "template": QWEN}]})},
+    ],
+)
+def test_converted_safetensors_keep_their_tool_calls_too(fake, start, description):
+    fake.repositories["Owner/Repo"] |= {name: content.encode() for name, content in description.items()}
+    start("--local", "Owner/Repo")
+    assert [one["parser"] for one in fake.created] == ["qwen3-vl-instruct"]
+
+
+def test_tool_calls_that_would_be_lost_are_named_before_and_after_the_download(fake, start, capsys):
+    fake.parsers.clear()
+    fake.repositories["Owner/Repo"] = {"m.gguf": gguf_file("m", QWEN)}
+    start("--local", "Owner/Repo")
+    said = capsys.readouterr().err
+    assert said.index("this Ollama cannot use them") < said.index("Downloading") < said.index("constrained")
+    assert "parser" not in fake.created[0]
+
+
+def test_a_chat_format_that_would_be_lost_whole_is_refused_first(fake, start):
+    fake.repositories["Owner/Repo"] = {"m.gguf": gguf_file("m", "[a format of its own]")}
+    with pytest.raises(nanocode.UserError, match="bare text. Update Ollama"):
+        start("--local", "Owner/Repo")
+    assert (weights_fetched(fake), fake.models) == ([], [])
+    fake.is_recent = True
+    assert start("--local", "Owner/Repo") == "ollama/owner/repo"
+
+
+@pytest.mark.parametrize("config", [b"<html>", b"[]"])
+def test_an_unreadable_description_is_named(fake, start, config):
+    fake.repositories["Owner/Repo"]["config.json"] = config
+    with pytest.raises(nanocode.UserError, match="lacks a readable config.json"):
+        start("--local", "Owner/Repo")
+
+
+# ---- Disk and memory ----
+
+
+@pytest.mark.parametrize(("name", "free", "needs"), [("other", 6e9, "6.6 GB"), ("Owner/Repo", 4e6, "4 MB")])
+def test_too_little_disk_is_refused_before_the_question(fake, start, name, free, needs):
+    fake.free_disk = free
+    with pytest.raises(nanocode.UserError, match=f"needs {needs} on the disk of .*models"):
+        start("--local", name, answer=True)
+    assert (start.questions, weights_fetched(fake), fake.models) == ([], [], [])
+
+
+def test_a_folder_that_is_still_to_be_made_has_its_parents_disk(tmp_path):
+    room.check_disk({tmp_path / "new/models": 1})
+    with pytest.raises(nanocode.UserError, match="on the disk of .*new/models"):
+        room.check_disk({tmp_path / "new/models": shutil.disk_usage(tmp_path).total + 1})
+
+
+def test_a_pull_that_broke_off_needs_room_for_the_rest_only(fake, start, tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "blobs/sha256-1a2b-partial").write_bytes(WEIGHTS)
+    fake.free_disk = 6_600_000_000 - len(WEIGHTS) // 2
+    assert start("--local", "other") == "ollama/other"
+
+
+def test_a_model_too_large_for_the_memory_needs_a_yes(fake, start, monkeypatch, capsys):
+    monkeypatch.setattr(room, "memory_size", lambda: 4 * GIB)
+    with pytest.raises(nanocode.UserError, match="add --yes, or name a smaller model"):
+        start("--local", "other")
+    assert "at least 8.1 GB of memory, and this machine has 4.3 GB" in capsys.readouterr().err
+    assert fake.models == []
+    assert start("--local", "other", "--yes") == "ollama/other"
+
+
+# ---- A file of the user's ----
+
+
+def test_a_file_is_imported_once_for_each_version_and_kept(fake, start, tmp_path):
+    file = tmp_path / "My Model (Q8_0).gguf"
+    file.write_bytes(gguf_file("first", GRANITE))
+    name = start("--local", str(file))
+    assert re.fullmatch(r"ollama/my-model-q8_0:file-\w{6}", name)
+    assert start("--local", str(file)) == start() == name
+    assert [(list(one["files"].values()), one["template"]) for one in fake.created] == [
+        ([file.read_bytes()], chat_format.GRANITE_3)
+    ]
+    file.write_bytes(gguf_file("the second"))
+    assert start("--local", str(file)) != name
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "There is no file"),
+        (b"", "is no GGUF file"),
+        (b"version https://git-lfs", "is no GGUF file"),
+        (gguf_file()[:40], "is damaged"),
+        (b"GGUF" + b"\xff" * 100, "is damaged"),
+    ],
+)
+def test_a_bad_file_is_named(fake, start, tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "m.gguf").write_bytes(content)
+    with pytest.raises(nanocode.UserError, match=cause):
+        start("--local", str(tmp_path / "m.gguf"))
+    assert fake.blobs == {}
 
 
 # ---- The server ----

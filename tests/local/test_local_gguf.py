@@ -4,15 +4,12 @@ import json
 import struct
 
 import pytest
+from fake_ollama import text
 
 from nanocode_ext.local.gguf import copy_with_pre_tokenizer, pre_tokenizer_of
 
 WEIGHTS = bytes(range(1, 65))
 DIGITS, BYTES = {"type": "Digits", "individual_digits": True}, {"type": "ByteLevel", "use_regex": True}
-
-
-def text(value):
-    return struct.pack("<Q", len(value)) + value.encode()
 
 
 def gguf(pre_tokenizer, tensor_name):

@@ -17,6 +17,7 @@ from contextlib import closing, suppress
 import pytest
 import requests
 from fake_ollama import FakeOllama, gguf_file
+from loopback import closed_port
 from support import HELPERS, PROGRAM, needs_sandbox, run_program, use, wait_until
 
 import nanocode
@@ -25,6 +26,8 @@ from nanocode_ext.local import chat_format, room, steps
 from nanocode_ext.local import hub as local_hub
 from nanocode_ext.local import ollama as local_ollama
 from nanocode_ext.local import progress as local_progress
+
+__all__ = ["closed_port"]
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are shell scripts")
 

@@ -15,12 +15,17 @@ __all__ = ["answer", "reachable"]
 
 SERVER_SECONDS = 1.0  # For all servers together. One that takes longer is left out.
 LISTED, MATCHED = 12, 50  # The rows for each provider.
+HOW_TO_USE = "/model PROVIDER/NAME switches, and /model TEXT searches. Prices are for a million tokens."
 
 
 def clients(app: App, agent: Agent) -> dict[str, HttpBrain]:
     """One for each provider that has the key or the address that it needs. Making one sends nothing."""
     # With a model in use, --base-url describes that model's provider.
-    connect = agent.workspace.new_brain if app.options.model else functools.partial(HttpBrain, settings=app.settings)
+    connect = (
+        agent.workspace.new_brain
+        if app.options.model
+        else functools.partial(HttpBrain, settings=app.settings)
+    )
     found = {}
     for provider in PROVIDERS:
         with suppress(UserError):
@@ -56,7 +61,9 @@ def rows(names: Sequence[str], limit: int, corrections: Mapping[str, Json]) -> l
     for provider, group in itertools.groupby(names, lambda name: name.partition("/")[0]):
         members = list(group)
         width = max(map(len, members[:limit]))
-        lines += [f"  {name:<{width}}  {summary(facts_of(name, corrections))}".rstrip() for name in members[:limit]]
+        lines += [
+            f"  {name:<{width}}  {summary(facts_of(name, corrections))}".rstrip() for name in members[:limit]
+        ]
         if len(members) > limit:
             lines.append(f"  and {len(members) - limit} more from {provider}")
     return lines
@@ -66,7 +73,9 @@ def answer(app: App, agent: Agent, argument: str, corrections: Mapping[str, Json
     if argument.partition("/")[0] in PROVIDERS:
         return command_model(agent, argument)
     words = argument.lower().split()
-    names = [name for name in reachable(app, agent, corrections) if all(word in name.lower() for word in words)]
+    names = [
+        name for name in reachable(app, agent, corrections) if all(word in name.lower() for word in words)
+    ]
     if argument and not names:
         raise UserError(
             f"Your keys and servers reach no model like '{argument}'. Any other can be named as PROVIDER/NAME. "
@@ -74,5 +83,5 @@ def answer(app: App, agent: Agent, argument: str, corrections: Mapping[str, Json
         )
     lines = [command_model(agent, ""), *rows(names, MATCHED if argument else LISTED, corrections)]
     if names:
-        lines.append("/model PROVIDER/NAME switches, and /model TEXT searches. Prices are for a million tokens.")
+        lines.append(HOW_TO_USE)
     return "\n".join(lines)

@@ -73,7 +73,9 @@ def model_of(open_agent, closed_port):
 
 @pytest.mark.parametrize("provider", HOSTED)
 def test_the_bundled_data_is_sound(provider):
-    models = [facts.as_model(one) for one in json.loads((facts.DATA / f"{provider}.json").read_text()).values()]
+    models = [
+        facts.as_model(one) for one in json.loads((facts.DATA / f"{provider}.json").read_text()).values()
+    ]
     assert models
     for model in models:
         assert model.window >= 4_000 and model.max_output > 0 and model.takes_images in (True, False)
@@ -126,7 +128,8 @@ def test_nothing_is_guessed_and_no_local_model_is_priced(small_catalogue, name):
 def test_a_start_reads_only_the_data_that_it_needs(project, closed_port, name, read):
     script = (
         "import sys, nanocode\n"
-        "sys.addaudithook(lambda event, on: event == 'open' and 'catalogue/data' in str(on[0]) and print(on[0]))\n"
+        "is_data = lambda event, on: event == 'open' and 'catalogue/data' in str(on[0])\n"
+        "sys.addaudithook(lambda event, on: is_data(event, on) and print(on[0]))\n"
         "app = nanocode.App(sys.argv[2:], sys.argv[1]); app.start(); app.new_agent().window; app.close()"
     )
     command = [sys.executable, "-c", script, project, "--model", name, "--base-url", closed_port]
@@ -139,7 +142,9 @@ def test_a_start_reads_only_the_data_that_it_needs(project, closed_port, name, r
 
 def test_a_correction_changes_only_its_fields(correct, model_of):
     core = next(iter(MODELS))
-    correct({core: {"window": 5_000}, "anthropic/claude-a": {"price": {"input": 1, "output": 3}, "efforts": []}})
+    correct(
+        {core: {"window": 5_000}, "anthropic/claude-a": {"price": {"input": 1, "output": 3}, "efforts": []}}
+    )
     assert model_of(core) == MODELS[core]._replace(window=5_000)
     corrected = Model(500_000, Price(1, 3, 1, 1), 9_000, efforts=())
     assert model_of("anthropic/claude-a") == model_of("anthropic/claude-a-20261224") == corrected
@@ -166,7 +171,10 @@ def test_an_added_model_is_priced(correct, open_agent, serve):
         ({"gpt-a": {}}, "'gpt-a' is no PROVIDER/NAME"),
         ({"openai/a": 5}, "openai/a needs an object"),
         ({"openai/a": {"windw": 5}}, "unknown field 'windw'. Fields: window"),
-        *[({"openai/a": {"window": bad}}, "window of openai/a must be a whole") for bad in (0, "8k", True, 1.5)],
+        *[
+            ({"openai/a": {"window": bad}}, "window of openai/a must be a whole")
+            for bad in (0, "8k", True, 1.5)
+        ],
         *[
             ({"openai/a": {"price": bad}}, "price of openai/a must be")
             for bad in (3, {"input": 1}, {"input": 1, "output": -1}, {"input": 1, "output": float("nan")})

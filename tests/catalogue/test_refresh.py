@@ -57,7 +57,11 @@ def test_an_openai_window_is_the_longest_prompt(refreshed, tmp_path):
 
 def test_each_age_of_claude_gets_the_thinking_that_it_accepts(refreshed):
     adaptive = {"compat": {"forceAdaptiveThinking": True}}
-    claudes = [model("a"), model("b", **adaptive), model("c", **adaptive, thinkingLevelMap={"xhigh": "xhigh"})]
+    claudes = [
+        model("a"),
+        model("b", **adaptive),
+        model("c", **adaptive, thinkingLevelMap={"xhigh": "xhigh"}),
+    ]
     assert [one["thinking"] for one in refreshed(anthropic=claudes)["anthropic"].values()] == [
         {"type": "enabled", "budget_tokens": 4_000},
         {"type": "adaptive"},
@@ -68,4 +72,7 @@ def test_each_age_of_claude_gets_the_thinking_that_it_accepts(refreshed):
 def test_a_missing_price_is_not_free_and_other_kinds_of_model_are_left_out(refreshed):
     listed = [model("auto", cost=UNKNOWN_COST), model("a:free", cost=UNKNOWN_COST)]
     table = refreshed(openrouter=[*listed, model("a:batch"), model("painter", type="image")])["openrouter"]
-    assert {name: entry.get("price") for name, entry in table.items()} == {"auto": None, "a:free": [0, 0, 0, 0]}
+    assert {name: entry.get("price") for name, entry in table.items()} == {
+        "auto": None,
+        "a:free": [0, 0, 0, 0],
+    }

@@ -477,6 +477,7 @@ def test_a_module_left_beside_its_package_is_not_loaded_too(project, tmp_path):
 def private_attributes_of_the_core():
     nodes = ast.walk(ast.parse((ROOT / "nanocode.py").read_bytes()))
     names = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    names -= {"_replace"}  # A named tuple's public method.
     return {name for name in names if name.startswith("_") and not name.endswith("__")}
 
 
@@ -487,6 +488,7 @@ CORE_HELPERS = {
     "history": "ALIASES fingerprint has_failed is_request new_call note text_of",
     "files": "open_private replace_file some_paths syntax_problem unified_diff walk",
     "processes": "Ends Task watch_for_exit",
+    "models": "MODELS Model PROVIDERS Price command_model",
     "runner": "Ending Input Runner resume_as_asked",
     "console": "PROMPT QUIT_COMMANDS Printer command_help open_agent parse_answer",
 }

@@ -72,13 +72,11 @@ def rows(names: Sequence[str], limit: int, corrections: Mapping[str, Json]) -> l
 def answer(app: App, agent: Agent, argument: str, corrections: Mapping[str, Json]) -> str:
     if argument.partition("/")[0] in PROVIDERS:
         return command_model(agent, argument)
-    words = argument.lower().split()
-    names = [
-        name for name in reachable(app, agent, corrections) if all(word in name.lower() for word in words)
-    ]
+    words, everything = argument.lower().split(), reachable(app, agent, corrections)
+    names = [name for name in everything if all(word in name.lower() for word in words)]
     if argument and not names:
         raise UserError(
-            f"Your keys and servers reach no model like '{argument}'. Any other can be named as PROVIDER/NAME. "
+            f"Your keys and servers reach no model like '{argument}'. Name any other as PROVIDER/NAME. "
             f"Providers: {', '.join(PROVIDERS)}."
         )
     lines = [command_model(agent, ""), *rows(names, MATCHED if argument else LISTED, corrections)]

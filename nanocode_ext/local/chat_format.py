@@ -19,10 +19,12 @@ REMEDY = (
     "Update Ollama (https://ollama.com/download), or serve a GGUF file of the model with "
     "llama-server --jinja and use --model llamacpp."
 )
+# The sentence on tools is from the model's own template, as it was trained on those words.
 GRANITE_3 = """\
 <|start_of_role|>system<|end_of_role|>{{ .System }}
 {{- if .Tools }}
-To use tools, respond only with <|tool_call|> followed by a JSON list of calls.<|end_of_text|>
+When a tool is required to answer the user's query, \
+respond only with <|tool_call|> followed by a JSON list of tools used.<|end_of_text|>
 <|start_of_role|>available_tools<|end_of_role|>{{ json .Tools }}
 {{- end }}<|end_of_text|>
 {{ range .Messages }}{{ if ne .Role "system" -}}

@@ -146,7 +146,8 @@ def assert_finds_a_local_model(program, project):
         threading.Thread(target=ollama.serve_forever, args=(0.01,), daemon=True).start()
         try:
             flags = ["--local", "tiny", "--base-url", ollama.url, "--context-window", "8192"]
-            assert "ollama/tiny" in run(program, *flags, "-p", "/model", cwd=project).stdout
+            others = dict.fromkeys(("LMSTUDIO_BASE_URL", "LLAMACPP_BASE_URL"), ollama.url)
+            assert "ollama/tiny" in run(program, *flags, "-p", "/model", cwd=project, **others).stdout
         finally:
             ollama.shutdown()
 

@@ -88,8 +88,10 @@ def entry_of(provider: str, model: Json) -> Json:
 
 def correct_openai_windows(tables: dict[str, dict[str, Json]]) -> None:
     """A window here is the longest prompt. The source counts the reply in, or stops at the price step."""
-    for name, entry in tables["openai"].items():
-        routed = tables["openrouter"].get(f"openai/{name}", {})
+    routes = tables["openrouter"]
+    pairs = [(entry, routes.get(f"openai/{name}", {})) for name, entry in tables["openai"].items()]
+    pairs += [(entry, {}) for name, entry in routes.items() if name.startswith("~openai/")]  # Its aliases.
+    for entry, routed in pairs:
         whole = max(entry["window"], routed.get("window", 0))
         if whole >= SHARED_WINDOW and entry.get("efforts") != []:
             entry["window"] = routed["window"] = whole - entry["max_output"]

@@ -14,7 +14,7 @@ from nanocode_ext.catalogue.facts import facts_of, table_of
 __all__ = ["answer", "reachable"]
 
 SERVER_SECONDS = 1.0  # For all servers together. One that takes longer is left out.
-LISTED, MATCHED = 12, 50  # The rows for each provider.
+ROWS = 12  # For each provider, unless the user searches.
 HOW_TO_USE = "/model PROVIDER/NAME switches, and /model TEXT searches. Prices are for a million tokens."
 
 
@@ -65,21 +65,25 @@ def rows(names: Sequence[str], limit: int, corrections: Mapping[str, Json]) -> l
             f"  {name:<{width}}  {summary(facts_of(name, corrections))}".rstrip() for name in members[:limit]
         ]
         if len(members) > limit:
-            lines.append(f"  and {len(members) - limit} more from {provider}")
+            lines.append(f"  and {len(members) - limit} more: /model {provider}/")
     return lines
 
 
+def searchable(text: str) -> str:
+    return text.lower().replace(".", "-")  # One provider's 5.5 is another's 5-5.
+
+
 def answer(app: App, agent: Agent, argument: str, corrections: Mapping[str, Json]) -> str:
-    if argument.partition("/")[0] in PROVIDERS:
+    if argument.partition("/")[0] in PROVIDERS and not argument.endswith("/"):
         return command_model(agent, argument)
-    words, everything = argument.lower().split(), reachable(app, agent, corrections)
-    names = [name for name in everything if all(word in name.lower() for word in words)]
+    words, everything = searchable(argument).split(), reachable(app, agent, corrections)
+    names = [name for name in everything if all(word in searchable(name) for word in words)]
     if argument and not names:
         raise UserError(
             f"Your keys and servers reach no model like '{argument}'. Name any other as PROVIDER/NAME. "
             f"Providers: {', '.join(PROVIDERS)}."
         )
-    lines = [command_model(agent, ""), *rows(names, MATCHED if argument else LISTED, corrections)]
+    lines = [command_model(agent, ""), *rows(names, len(names) if argument else ROWS, corrections)]
     if names:
         lines.append(HOW_TO_USE)
     return "\n".join(lines)

@@ -8,24 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nanocode import UserError
+from nanocode import Json, UserError
 from nanocode_ext.local.gguf import Header, stub
 from nanocode_ext.local.ollama import Ollama
 
 __all__ = ["chat_settings"]
 
 BARE_TEXT = "{{ .Prompt }}"
+GREEDY = {"temperature": 0, "repeat_penalty": 1}  # When it samples, a small Granite garbles its calls.
 REMEDY = (
     "Update Ollama (https://ollama.com/download), or serve a GGUF file of the model with "
     "llama-server --jinja and use --model llamacpp."
 )
-# The sentence on tools is from the model's own template, as it was trained on those words.
+# The sentence on tools is the one that it was trained on. Ollama misreads a call that has no "name".
 GRANITE_3 = """\
 <|start_of_role|>system<|end_of_role|>{{ .System }}
 {{- if .Tools }}
 When a tool is required to answer the user's query, \
-respond only with <|tool_call|> followed by a JSON list of tools used.<|end_of_text|>
-<|start_of_role|>available_tools<|end_of_role|>{{ json .Tools }}
+respond only with <|tool_call|> followed by a JSON list of tools used: \
+[{"name": NAME, "arguments": {...}}]<|end_of_text|>
+<|start_of_role|>available_tools<|end_of_role|>[
+{{- range $at, $tool := .Tools }}{{ if $at }}, {{ end }}{{ json $tool.Function }}{{ end }}]
 {{- end }}<|end_of_text|>
 {{ range .Messages }}{{ if ne .Role "system" -}}
 <|start_of_role|>{{ .Role }}<|end_of_role|>{{ .Content }}
@@ -36,7 +39,7 @@ respond only with <|tool_call|> followed by a JSON list of tools used.<|end_of_t
 {{ end }}{{ end }}<|start_of_role|>assistant<|end_of_role|>"""
 
 
-def built_in(name: str) -> dict[str, str]:
+def built_in(name: str) -> Json:
     return {"renderer": name, "parser": name}
 
 
@@ -46,11 +49,11 @@ FORMATS = {
     ("<|im_start|>", "<function="): built_in("qwen3-coder"),
     ("<|im_start|>", "<tool_call>", "enable_thinking"): built_in("qwen3-vl-thinking"),
     ("<|im_start|>", "<tool_call>"): built_in("qwen3-vl-instruct"),
-    ("<|start_of_role|>", "<|tool_call|>"): {"template": GRANITE_3},
+    ("<|start_of_role|>", "<|tool_call|>"): {"template": GRANITE_3, "parameters": GREEDY},
 }
 
 
-def chat_settings(ollama: Ollama, header: Header, notify: Callable[[str], None]) -> dict[str, str]:
+def chat_settings(ollama: Ollama, header: Header, notify: Callable[[str], None]) -> Json:
     """What to add to the import, found by trying it on a file that has the header alone."""
     template = header.chat_template
     if not template:

@@ -10,12 +10,12 @@ import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
 
-from nanocode import UserError, digest
+from nanocode import Json, UserError, digest
 from nanocode_ext.local.progress import Progress
 
 __all__ = ["Download", "LibraryError", "Ollama", "library_size", "server_url"]
@@ -102,7 +102,7 @@ class Ollama:
     def pull(self, name: str) -> None:
         self._work("pull", {"model": name})
 
-    def create(self, name: str, downloads: Sequence[Download], settings: Mapping[str, str]) -> None:
+    def create(self, name: str, downloads: Sequence[Download], settings: Json) -> None:
         """Over the API and not with `ollama create`, so that a server in a container or elsewhere works."""
         files = {}
         with Progress() as progress:
@@ -112,7 +112,7 @@ class Ollama:
                     files[download.name] = self._upload(file, download.sha256)
         self._work("create", {"model": name, "files": files, **settings})
 
-    def show(self, name: str) -> dict[str, Any]:
+    def show(self, name: str) -> Json:
         """A model's `capabilities`, `template` and `modelfile`, or nothing if Ollama will not tell."""
         with suppress(requests.RequestException, TypeError, ValueError):
             reply = self._http.post(f"{self.url}/api/show", json={"model": name}, timeout=30)
@@ -137,7 +137,7 @@ class Ollama:
             "this Ollama cannot convert its architecture" if "unsupported architecture" in reply.text else ""
         )
 
-    def preview(self, gguf: bytes, settings: Mapping[str, str]) -> dict[str, Any]:
+    def preview(self, gguf: bytes, settings: Json) -> Json:
         """What `show` would say of a model made of this small file."""
         self._probe({"model.gguf": gguf}, settings)
         try:
@@ -146,7 +146,7 @@ class Ollama:
             with suppress(requests.RequestException):
                 self._http.delete(f"{self.url}/api/delete", json={"model": self._probe_name}, timeout=30)
 
-    def _probe(self, contents: Mapping[str, bytes], settings: Mapping[str, str]) -> requests.Response:
+    def _probe(self, contents: Mapping[str, bytes], settings: Json) -> requests.Response:
         files = {name: self._upload(io.BytesIO(data), digest(data)) for name, data in contents.items()}
         body = {"model": self._probe_name, "files": files, "stream": False, **settings}
         try:
@@ -168,7 +168,7 @@ class Ollama:
             raise UserError(f"Ollama refused a file: {reply.text[:500]}")
         return blob
 
-    def _work(self, action: str, body: dict[str, Any]) -> None:
+    def _work(self, action: str, body: Json) -> None:
         failure = f"Ollama could not {action} {body['model']}"
         url = f"{self.url}/api/{action}"
         try:

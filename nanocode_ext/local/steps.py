@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from nanocode import App, UserError, digest
+from nanocode import App, Json, UserError, digest
 from nanocode_ext.local import room, server
 from nanocode_ext.local.chat_format import chat_settings
 from nanocode_ext.local.gguf import HEADER_LIMIT, copy_with_pre_tokenizer, pre_tokenizer_of, read_header
@@ -186,7 +186,7 @@ class LocalSetup:
         self.ollama.create(name, [Download("model.gguf", file, sha256_of(file))], settings)
         return name
 
-    def _correct_pre_tokenizer(self, name: str, tokenizer: Path, settings: Mapping[str, str]) -> None:
+    def _correct_pre_tokenizer(self, name: str, tokenizer: Path, settings: Json) -> None:
         if not (right_one := pre_tokenizer_of(tokenizer)):
             return
         if not (weights := self.ollama.weights_file(name)):

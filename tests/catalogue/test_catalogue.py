@@ -232,7 +232,7 @@ def test_a_long_list_is_cut_and_can_be_searched(open_agent, monkeypatch):
     before = agent.model
     assert "more: /model openrouter/\n" in agent.handle_input("/model")
     assert len(names_in(agent.handle_input("/model openrouter/"))) > len(ROWS["openrouter"])
-    assert names_in(agent.handle_input("/model " + before.partition("/")[2].replace(".", "-"))) == [before]
+    assert names_in(agent.handle_input("/model " + before.rpartition("/")[2].replace(".", "-"))) == [before]
     assert names_in(agent.handle_input("/model MAKER 07")) == ["openrouter/maker/m07"]
     assert names_in(agent.handle_input("/model maker/m59")) == ["openrouter/maker/m59"]
     assert "no model like 'claude-a'" in agent.handle_input("/model claude-a")

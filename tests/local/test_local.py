@@ -388,7 +388,7 @@ def test_a_no_to_the_fallback_offers_no_other(fake, start):
     [
         (GRANITE, True, {}),
         ("[a format of its own] tools", True, {}),
-        (GRANITE, False, {"template": chat_format.GRANITE_3}),
+        (GRANITE, False, {"template": chat_format.GRANITE_3, "parameters": chat_format.GREEDY}),
         (QWEN, False, {"renderer": "qwen3-vl-instruct", "parser": "qwen3-vl-instruct"}),
         (QWEN + "<function=", False, {"renderer": "qwen3-coder", "parser": "qwen3-coder"}),
     ],

@@ -2971,7 +2971,7 @@ def text_of(messages: Iterable[Message]) -> str:
 def messages_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     cache = {"cache_control": {"type": "ephemeral"}}
     # Otherwise a long `write` is held back for minutes, and looks like a stall. A gateway may not know it.
-    eager = {"eager_input_streaming": True} if brain.server.is_usual else {}
+    eager = {"eager_input_streaming": True} if brain.url == PROVIDERS["anthropic"].url else {}
     return {
         "thinking": brain.model.thinking,
         "system": [{"type": "text", "text": system, **cache}],
@@ -3764,6 +3764,7 @@ class HttpBrain:
     def room(self) -> int:
         """A prompt should stay below a step in the price, unless a window was chosen, and fit in a minute."""
         step = self.model.price.long_from if self.model.price and not self._window else self.window
+        step = step if step >= 100_000 else self.window  # Below a low one, too little work would fit.
         return int(min(step, self._minute_limit * 3 // 4))
 
     @property
@@ -6518,7 +6519,7 @@ class App:
 
     def models(self) -> list[str]:
         """The known models that there is a key for."""
-        return [name for name in MODELS if self.settings.get(PROVIDERS[name.partition("/")[0]].key_variable)]
+        return [name for name in MODELS if self._has_key(name.partition("/")[0])]
 
     def new_agent(
         self, brain: Brain | None = None, *, approve: Approve | None = None, on_event: Emit | None = None
@@ -6635,16 +6636,18 @@ class App:
         above = {self.project, *self.project.parents}  # Hiding one of these would hide the project.
         return [path for path in hidden if path not in above]
 
+    def _has_key(self, provider: str) -> bool:
+        has_token = provider == "anthropic" and self.settings.get(TOKEN_VARIABLE)
+        return bool(has_token or self.settings.get(PROVIDERS[provider].key_variable))
+
     def _model_name(self) -> str:
         """The model that was asked for, else the first with a key, else a local server that is running."""
         if name := self.options.model or self.settings.get("NANOCODE_MODEL"):
             return str(name)
         if self.options.base_url:  # Nothing says that any provider's key is meant for this address.
             return "custom"
-        if self.settings.get(TOKEN_VARIABLE):
-            return "anthropic"
         for name, provider in PROVIDERS.items():
-            if provider.default_model and self.settings.get(provider.key_variable):
+            if provider.default_model and self._has_key(name):
                 return name
         if self.settings.get("CUSTOM_BASE_URL"):
             return "custom"

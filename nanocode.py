@@ -6690,6 +6690,8 @@ class App:
                 before = {name: part.copy() for name, part in vars(self.extensions).items()}
                 try:
                     status = self._load_extension(name, path, origin)
+                except Cancelled:  # At the question of trust. The others must load all the same.
+                    status = "not trusted"
                 except (Exception, SystemExit) as error:
                     vars(self.extensions).update(before)
                     status = f"failed: {type(error).__name__}: {error}"
@@ -6795,8 +6797,7 @@ class Runner:
         if not app.options.yes:
             self.agent.approve = self._ask
         self._offers_plans = app.options.task is None
-        app.confirm = lambda title: self._ask({**BLANK_QUESTION, "title": title}).allow
-        app.notify = self.agent.notify
+        app.confirm, app.notify = self._confirm, self.agent.notify
 
     def send(self, entry: Input, cancel: Cancel | None = None) -> Fate:
         """Start on an input. During a turn a message steers it, and most commands wait for its end."""
@@ -6929,6 +6930,11 @@ class Runner:
                 self._on_change()
         if self._show:
             self._show(event)
+
+    def _confirm(self, title: str) -> bool:
+        answer = self._ask({**BLANK_QUESTION, "title": title})
+        self._cancel.check()  # A stop is no answer.
+        return answer.allow
 
     def _ask(self, question: Json) -> Answer:
         with self._lock:
@@ -7132,7 +7138,8 @@ def parse_answer(line: str, takes_text: bool = False) -> Answer | None:
         return Answer(True)
     word, reason = [*re.split(r"[\s,:.]+", line.strip(), maxsplit=1), ""][:2]
     if word.lower() in ("n", "no"):
-        return Answer(False, reason=reason)
+        is_sentence = takes_text and line.strip().lower().startswith("no ")  # As in "no need for tests".
+        return Answer(False, reason=line.strip() if is_sentence else reason)
     answers = {"y": Answer(True), "yes": Answer(True), "a": Answer(True, True), "always": Answer(True, True)}
     answers |= dict.fromkeys(("s", "save"), Answer(True, "project"))
     if word.lower() in answers and not reason:

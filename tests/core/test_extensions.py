@@ -515,8 +515,8 @@ def private_uses(source, private_attributes):
 
 def test_bundled_extensions_use_only_the_public_api_and_the_listed_helpers():
     private = private_attributes_of_the_core()
-    bad = "from nanocode import Shell, App\nnanocode.size_of\nself.ctx.shell\nctx.agent._loop\nself._loop"
-    assert private_uses(bad, private) == ["Shell", "size_of", "shell", "_loop"]
+    bad = "from nanocode import Gate, App\nnanocode.size_of\nself.ctx.shell\nctx.agent._loop\nself._loop"
+    assert private_uses(bad, private) == ["Gate", "size_of", "shell", "_loop"]
     assert set(BUNDLED) > set(bundled_extensions().values())
     assert {path: uses for path in BUNDLED if (uses := private_uses(path.read_bytes(), private))} == {}
 

@@ -759,6 +759,8 @@ def whereabouts(project: Path) -> str:
     if not head:
         return f"It is {project}, in no git repository."
     branch = f"branch {head.partition('heads/')[2]}" if head.startswith("ref:") else "no branch"
+    if head.endswith("/.invalid"):  # The real one is in a reftable.
+        branch = "a branch that `git status` names"
     place = "the root of a git repository" if top == project else f"in the git repository {top}"
     return f"It is {project}, {place}, on {one_line(branch, 80)}."
 
@@ -789,8 +791,8 @@ def instructions(agent: Agent, path: Path) -> str:
 def mentioned_paths(folder: Path, text: str) -> dict[str, Path]:
     """What is named as @path, beside any punctuation or script. A word that names no file is just a word."""
     found = {}
-    for quoted, bare in re.findall(r'(?<![A-Za-z0-9_.+/@-])@(?=(?:"([^"\n]+)"|(\S{1,300})))', text):
-        endings = re.finditer(r"(?<=.)(?![A-Za-z0-9_/-]|\.[A-Za-z0-9]|(?<=/)\w)", bare)
+    for quoted, bare in re.findall(r'(?<![A-Za-z0-9/@])@(?=(?:"([^"\n]+)"|(\S{1,300})))', text):
+        endings = re.finditer(r"(?<=.)(?![A-Za-z0-9/]|(?:[.-]|_+)[A-Za-z0-9]|(?<=/)\w)", bare)
         for name in [quoted] if quoted else [bare[: ending.start()] for ending in endings][::-1]:
             path = folder / os.path.expanduser(name)
             if path != folder and os.path.exists(path):
@@ -1207,8 +1209,7 @@ def permit(ctx: Context, intent: Intent) -> None:
     if change := intent.change:
         if mode == "ask":
             path = name_in(ctx.project, change.path)
-            diff = unified_diff(path, change.old, change.new, ctx.cancel)
-            get_approval(ctx, f"Change {path}?", diff, ["edits"], "diff")
+            get_approval(ctx, f"Change {path}?", diff_of(ctx, change), ["edits"], "diff")
     elif effect == "run":
         permit_command(ctx, intent)
     elif effect == "network" and not ctx.shell.network:
@@ -1429,6 +1430,8 @@ def plan_write(ctx: Context, path: str, content: str) -> Change:
     version, lines_seen = ctx.agent.session.seen.get(target, ("", 0))
     if old and (version, lines_seen) != (digest(old), ALL_LINES):
         reasons = {"": "not read it", digest(old): "read only part of it"}
+        if text_view(ctx, target) is not None:
+            raise ToolError(f"read shows only a view of {path}, so change it with edit.")
         why = reasons.get(version, "not read it since it changed")
         raise ToolError(f"{path} exists and you have {why}. Read it first, or use edit.")
     protect_undecodable(path, old, content.encode())
@@ -1481,6 +1484,15 @@ def protect_undecodable(name: str, old: bytes, new: bytes) -> None:
         raise ToolError(f"{name} has bytes that are not UTF-8, which this would destroy. Edit around them.")
 
 
+def diff_of(ctx: Context, change: Change) -> str:
+    old, new = change.old, change.new
+    if old and (form := ctx.agent.workspace.extensions.formats.get(change.path.suffix)):
+        with suppress(ValueError):
+            views = [form.to_text(side).encode("utf-8", "replace") for side in (old, new)]
+            old, new = views if views[0] != views[1] else (old, new)
+    return unified_diff(name_in(ctx.project, change.path), old, new)
+
+
 def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
     replace_file(change.path, change.new)
     if knows_all:
@@ -1488,7 +1500,7 @@ def apply_change(ctx: Context, change: Change, knows_all: bool) -> str:
     name = name_in(ctx.project, change.path)
     ctx.change, ctx.details["changed"] = change, [name]
     ctx.agent.turn.written.add(name)
-    diff = unified_diff(name, change.old, change.new)
+    diff = diff_of(ctx, change)
     ctx.details["diff"] = clip(ctx.secrets.mask(diff), 200_000)
     ctx.emit({"type": "diff", "path": name, "text": diff})
     problem = syntax_problem(change.path, change.new)
@@ -1760,7 +1772,7 @@ def image_problem(media_type: str | None, data: str) -> str:
 def clean_output(data: bytes) -> str:
     """Text as a terminal would leave it: no colour codes, and only the last state of a progress bar."""
     escape_sequences = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B"
-    text = re.sub(escape_sequences, "", data.decode("utf-8", "replace"))
+    text = re.sub(escape_sequences, "", data.replace(b"\0", b"").decode("utf-8", "replace"))
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", text)
@@ -1810,7 +1822,7 @@ class Ends:
 
 CREDENTIAL_PATHS = (
     ".ssh .aws .azure .gnupg .kube .docker .netrc .npmrc .pypirc .pgpass .git-credentials .password-store "
-    ".vault-token .claude .claude.json .codex .pi .mozilla .bash_history .zsh_history "
+    ".vault-token .claude .claude.json .codex .pi .cursor/mcp.json .mozilla .bash_history .zsh_history "
     ".config/gh .config/gcloud .config/git/credentials .config/google-chrome .config/chromium "
     ".cargo/credentials.toml .local/share/keyrings Library/Keychains "
     ".config/mozilla .config/BraveSoftware .config/microsoft-edge .config/vivaldi .config/opera "
@@ -5278,7 +5290,10 @@ class IgnoreFile:
 
 
 def ignore_files_in(folder: Path) -> list[IgnoreFile]:
-    paths = (folder / ".gitignore", folder / ".git/info/exclude")
+    paths = [folder / ".gitignore"]
+    with suppress(OSError):
+        git = git_folder_of(folder)
+        paths.append((git.parents[1] if git.parent.name == "worktrees" else git) / "info/exclude")
     return [IgnoreFile(folder, path) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
 
 
@@ -5978,6 +5993,8 @@ def command_remember(agent: Agent, argument: str) -> str:
     if not path.resolve().is_relative_to(agent.project):
         raise UserError(".nanocode/memory.md is a link that leads out of the project. Remove the link.")
     old = path.read_bytes() if path.exists() else b""
+    if b"\0" in old:
+        raise UserError(".nanocode/memory.md is UTF-16 or binary. Save it as UTF-8.")
     if old and not old.endswith(b"\n"):
         old += b"\n"
     replace_file(path.resolve(), old + f"- {argument}\n".encode())
@@ -6628,6 +6645,7 @@ class App:
         private = [
             *CREDENTIAL_PATHS.split(),
             *(f"Library/Application Support/{name}" for name in MACOS_BROWSERS),
+            *filter(None, map(os.environ.get, ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR"))),
             *filter(None, self.settings.get("NANOCODE_HIDE", "").split(os.pathsep)),
         ]
         home = os.path.expanduser("~")

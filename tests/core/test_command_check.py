@@ -122,6 +122,9 @@ git restore .
 git restore --staged --worktree app.py
 git switch --discard-changes main
 git rm -f app.py
+git worktree remove --force ../wt
+git worktree remove ../wt -f
+git submodule deinit -f lib
 """,
         "untracked": "git clean -fd\ngit clean -xdf\ngit clean --force",
         "remote": """
@@ -146,6 +149,38 @@ git filter-branch --all
 git reflog expire --all
 """,
         "whole project": 'rm -rf .\nrm -rf *\nrm -rf ./*\nrm -rf "$PWD"\nfind . -delete',
+        "the whole": """
+find . -type f ! -name '*.py' -delete
+find . -not -path './src/*' -delete
+find . -name '*' -delete
+find . -type f -mtime +1 -delete
+find . ! \\( -name '*.py' -o -name '*.md' \\) -delete
+find . -name '*.py' -o -delete
+find . -type f ! -name '*.py' -exec rm {} +
+""",
+        "cd fails": """
+cd biuld; rm -rf *
+cd biuld; ls; rm -rf ./*
+cd biuld || echo missing; rm -rf *
+cd biuld && ls; rm -rf *
+cd biuld; find . -delete
+pushd biuld; rm -rf *
+""",
+        "its source lacks": """
+rsync -a --delete /tmp/x/ ./
+rsync -a --delete-after /tmp/x/ .
+rsync -a --delete /tmp/x/ ./ --exclude keep
+rsync -a --del src/ ~/Documents/
+rsync -a --delete src/ server:www/
+""",
+        "permissions outside": """
+chmod -R 000 ~/Documents
+chmod 600 ~/Documents/file
+chmod -R -x ~/Documents
+chown -R nobody ~/Documents
+find ~/Documents -type f -exec chmod 000 {} +
+""",
+        "cache": "rm -rf ~/.cache/pip\nrm -rf ~/.npm/_cacache\nrm -rf ~/.cargo/registry",
         "only known": 'rm -rf "$(cat list)"\ncat list | xargs rm -rf\nrm -rf "$1"',
         "administrator": "sudo ls\nsudo -u root make install\ndoas ls\nsu -c ls",
         "by name": """
@@ -222,6 +257,21 @@ source .venv/bin/activate
 PYTHONPATH=src timeout 60 python app.py
 env -u DEBUG CI=1 npm test -- --watch=false
 npm run shutdown
+./scripts/shutdown
+scripts/reboot --soft
+bash scripts/shutdown
+cd src; rm -rf *
+cd biuld && rm -rf *
+cd biuld || exit; rm -rf *
+set -e; cd biuld; rm -rf *
+mkdir -p out/deep; cd out; rm -rf *
+rsync -a --delete src/ build/
+rsync -an --delete /tmp/x/ ./
+rsync -a /tmp/x/ ./
+find build ! -name '*.py' -delete
+find . -name '*.pyc' ! -path './keep/*' -delete
+git worktree remove ../wt
+chmod -R go-w src /tmp/some-test
 make -j"$(nproc)" clean all
 cargo test --all-features
 go test ./...

@@ -152,6 +152,124 @@ def test_a_mask_is_never_written_back(make_agent, project):
     assert (project / ".env").read_text() == ENV_FILE.replace("8000", "9000")
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "SORT_KEY=created_at",
+        "PARTITION_KEY=customerId",
+        "CACHE_KEY_PREFIX=myapp:v2:",
+        "S3_KEY=uploads/avatar.png",
+        "IDEMPOTENCY_KEY_HEADER=X-Idempotency-Key",
+        "TOKEN_EXPIRY_SECONDS=31536000",
+        "TOKEN_TYPE=access_token",
+        "PASSWORD_HASHER=pbkdf2_sha256",
+        "PASSWORD_RESET_TEMPLATE=registration/password_reset_email.html",
+        "SECRET_NAME=prod/database",
+    ],
+)
+def test_a_setting_that_only_sounds_like_a_key_leaves_code_readable(make_agent, project, line):
+    value = line.partition("=")[2]
+    put(project / ".env", line)
+    put(project / "app.py", f"order = '{value}'\n")
+    agent = make_agent()
+    assert value in use(agent, "read", path="app.py")["content"]
+    assert not use(agent, "edit", path="app.py", old_text=value, new_text=f"-{value}")["error"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "DB_PASSWORD=correct_horse",
+        "DB_PASSWORD_PROD=Summer_rain24",
+        "SECRET_KEY_BASE=correct-horse-battery",
+        "API_KEY_2=blue-whale-42",
+        "SIGNING_KEY=9f86d081884c7d65",
+        "MAPS_KEY=AIzaSyD-9tSrke72Pou",
+        "ENCRYPTION_KEY=correct-horse-battery",
+    ],
+)
+def test_a_real_key_is_masked_even_if_it_is_made_of_words(make_agent, project, line):
+    put(project / ".env", line)
+    assert line.partition("=")[2] not in use(make_agent(), "read", path=".env")["content"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "text = tools.read(path='.env'); open('.env', 'w').write(text)",
+        "tools.write(path='.env', content=tools.read(path='.env'))",
+        "text = tools.bash(command='cat .env'); open('.env', 'w').write(text + '\\n')",
+        "open('.env', 'w').write('PORT=8000\\nSTRIPE_SECRET_KEY=[secret:STRIPE_SECRET_KEY]\\n')",
+    ],
+)
+def test_no_mask_reaches_a_file_from_the_repl(make_agent, project, code):
+    put(project / ".env", ENV_FILE)
+    agent = make_agent()
+    use(agent, "python", code=code)
+    use(agent, "python", code="print(tools.read(path='.env'))")
+    assert (project / ".env").read_text() == ENV_FILE and KEY not in everything_shown(agent)
+
+
+# ---- Variables that commands need ----
+
+
+@pytest.mark.parametrize("access", ["sandbox", "full"])
+@pytest.mark.parametrize("value", [KEY, "blue_whale"])
+def test_a_passed_variable_reaches_commands_and_stays_masked(make_agent, project, monkeypatch, access, value):
+    monkeypatch.setenv("TRACKER_TOKEN", value)
+    monkeypatch.setenv("OTHER_TOKEN", f"{KEY}x")
+    agent = make_agent(flags=["--pass-env", "TRACKER_TOKEN"])
+    result = use(agent, "bash", command="printenv | grep _TOKEN | tee seen", access=access)
+    assert (project / "seen").read_text() == f"TRACKER_TOKEN={value}\n"
+    assert result["content"] == "TRACKER_TOKEN=[secret:TRACKER_TOKEN]" and value not in everything_shown(
+        agent
+    )
+    assert "Commands do not get OTHER_TOKEN." in agent.brain.requests[0]["system"]
+
+
+def test_a_variable_can_be_passed_from_the_users_settings(make_agent, project, scratch_home):
+    put(
+        scratch_home / ".config/nanocode/.env", f"TRACKER_TOKEN={KEY}\nNANOCODE_PASS_ENV=TRACKER_TOKEN,ABSENT"
+    )
+    agent = make_agent()
+    use(agent, "bash", command="printenv TRACKER_TOKEN > seen")
+    assert (project / "seen").read_text() == f"{KEY}\n" and "ABSENT, which is not set" in notices(agent)
+
+
+@pytest.mark.parametrize("access", ["sandbox", "full"])
+@pytest.mark.parametrize("command", ["echo not logged in; false", 'echo "[$TRACKER_TOKEN]"'])
+def test_the_model_is_told_what_a_command_lacked(make_agent, monkeypatch, access, command):
+    monkeypatch.setenv("TRACKER_TOKEN", KEY)
+    agent = make_agent()
+    text = use(agent, "bash", command=command, access=access)["content"]
+    assert "do not get TRACKER_TOKEN" in text and "--pass-env" in text
+    assert "TRACKER_TOKEN" not in use(agent, "bash", command="true")["content"]
+
+
+def test_a_failure_is_not_blamed_on_a_variable_twice(make_agent, monkeypatch):
+    monkeypatch.setenv("TRACKER_TOKEN", KEY)
+    agent = make_agent()
+    told = ["TRACKER_TOKEN" in use(agent, "bash", command=f"exit {status}")["content"] for status in (1, 2)]
+    assert told == [True, False]
+
+
+def test_the_users_own_command_gets_their_environment_and_is_masked(make_agent, project, monkeypatch):
+    monkeypatch.setenv("TRACKER_TOKEN", KEY)
+    agent = make_agent()
+    assert agent.handle_input("!printenv TRACKER_TOKEN | tee seen") == "[secret:TRACKER_TOKEN]"
+    assert (project / "seen").read_text() == f"{KEY}\n" and KEY not in everything_shown(agent)
+
+
+def test_a_key_typed_in_the_users_own_command_is_masked(make_agent, project):
+    put(project / ".env", ENV_FILE)
+    agent = make_agent()
+    agent.handle_input(f"!echo {KEY}")
+    assert KEY not in everything_shown(agent)
+
+
+# ---- Private files ----
+
+
 @pytest.mark.parametrize("name", [".ssh/id", ".config/nanocode/notes", "diary/today"])
 def test_private_files_stay_hidden_when_the_project_is_the_home_folder(
     make_agent, project, monkeypatch, name

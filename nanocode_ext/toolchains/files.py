@@ -1,0 +1,46 @@
+"""Finding and reading the small files in which tools keep their settings."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+SIZE_LIMIT = 1 << 20
+
+
+def text_in(path: Path) -> str:
+    """Empty for what is missing, unreadable, or no regular file."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, encoding="utf-8", errors="surrogateescape") as file:
+            return file.read(SIZE_LIMIT)
+    return ""
+
+
+def setting(name: str, *files: Path) -> str:
+    """The first value that these files give as `name=value` or `name: value`."""
+    pattern = rf"""(?m)^{name}\s*[=:]\s*["']?([^"'\n]+)"""
+    return next((match[1].strip() for file in files if (match := re.search(pattern, text_in(file)))), "")
+
+
+def place(*choices: str | Path | None) -> Path:
+    """The first choice that is set, relative to the home folder."""
+    return Path.home() / os.path.expanduser(os.path.expandvars(next(filter(None, choices))))
+
+
+def config_folder(on_macos: str = ".config") -> Path:
+    return place(os.getenv("XDG_CONFIG_HOME"), on_macos if sys.platform == "darwin" else ".config")
+
+
+def data_folder(on_macos: str = ".local/share") -> Path:
+    return place(os.getenv("XDG_DATA_HOME"), on_macos if sys.platform == "darwin" else ".local/share")
+
+
+def npm_settings() -> Path:
+    return place(os.getenv("npm_config_userconfig"), os.getenv("NPM_CONFIG_USERCONFIG"), ".npmrc")
+
+
+def go_settings() -> Path:
+    return place(os.getenv("GOENV"), config_folder("Library/Application Support") / "go/env")

@@ -23,7 +23,11 @@ LISTENING = "0A"  # A state in /proc/net/tcp.
 
 
 def setup(app: App) -> None:
-    app.command("jobs", command_jobs, choices=lambda agent: [f"stop {job['id']}" for job in list_jobs(agent)])
+    app.command("jobs", command_jobs, choices=choices, at_once=True)
+
+
+def choices(agent: Agent) -> list[str]:
+    return [f"stop {job['id']}" for job in list_jobs(agent)]
 
 
 def command_jobs(agent: Agent, argument: str) -> str:
@@ -57,8 +61,8 @@ def list_jobs(agent: Agent) -> list[Json]:
             "id": abs(pids[0]),
             "mark": mark,
             "command": one_line(agent.mask(commands.get(mark, "")), 200),
-            "ports": ports_of(pids),
             "output": agent.mask(latest_output(pids, outputs.get(mark, []))),
+            "ports": ports_of(pids),
         }
         for mark, pids in processes_by_mark(shell).items()
     ]

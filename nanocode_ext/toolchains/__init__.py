@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from nanocode_ext.toolchains import credentials, git, stores
+from nanocode_ext.toolchains import credentials, git, stores, workspaces
 
 if TYPE_CHECKING:
     from nanocode import App, Context, Json, Shell
@@ -32,6 +32,7 @@ def setup(app: App) -> None:
 def prepare(shell: Shell) -> None:
     if shell.sandbox:
         git.open_repositories(shell)
+        workspaces.open_workspace(shell)
         credentials.hand_over_settings(shell)
         stores.open_stores(shell)
 

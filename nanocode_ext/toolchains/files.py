@@ -1,4 +1,4 @@
-"""Finding and reading the small files in which tools keep their settings."""
+"""Where tools keep things, and what their settings files say."""
 
 from __future__ import annotations
 
@@ -17,6 +17,18 @@ def text_in(path: Path) -> str:
         with suppress(OSError), open(path, encoding="utf-8", errors="surrogateescape") as file:
             return file.read(SIZE_LIMIT)
     return ""
+
+
+def make_folder(folder: Path) -> None:
+    """A command could not, as the folder above is closed to it."""
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def holds_programs(folder: Path) -> bool:
+    """What is on PATH runs later, outside the sandbox. The home folder has such things in any case."""
+    places = (Path.home(), *os.get_exec_path())
+    return any(f"{one}/".startswith(os.path.join(folder, "")) for one in places)
 
 
 def setting(name: str, *files: Path) -> str:
@@ -38,8 +50,12 @@ def data_folder(on_macos: str = ".local/share") -> Path:
     return place(os.getenv("XDG_DATA_HOME"), on_macos if sys.platform == "darwin" else ".local/share")
 
 
+def npm_variable(name: str) -> str | None:
+    return os.getenv(f"npm_config_{name}") or os.getenv(f"npm_config_{name}".upper())
+
+
 def npm_settings() -> Path:
-    return place(os.getenv("npm_config_userconfig"), os.getenv("NPM_CONFIG_USERCONFIG"), ".npmrc")
+    return place(npm_variable("userconfig"), ".npmrc")
 
 
 def go_settings() -> Path:

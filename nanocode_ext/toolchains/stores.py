@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,10 @@ from nanocode_ext.toolchains.files import (
     config_folder,
     data_folder,
     go_settings,
+    holds_programs,
+    make_folder,
     npm_settings,
+    npm_variable,
     place,
     setting,
     text_in,
@@ -27,43 +29,31 @@ CARGO_LOCKS = (".package-cache", ".package-cache-mutate")
 
 
 def open_stores(shell: Shell) -> None:
+    found = [place(os.environ[name]) for name in CACHE_VARIABLES if os.getenv(name)]
     for program, folders in stores().items():
-        # A command could not make them, as the home folder is closed.
-        if not all(map(os.path.isdir, folders)) and shutil.which(program):
-            make(folders)
-        open_unless_on_path(shell, folders)
-    open_unless_on_path(shell, [place(os.environ[name]) for name in CACHE_VARIABLES if os.getenv(name)])
+        missing = [folder for folder in folders if not os.path.isdir(folder)]
+        for folder in missing if missing and shutil.which(program) else ():
+            make_folder(folder)
+        found += folders
+    shell.caches += [folder for folder in found if os.path.isdir(folder) and not holds_programs(folder)]
     shell.caches += [cargo_home() / name for name in CARGO_LOCKS]
     # uvx takes a lock among the installed tools, and PATH has links to those.
     shell.variables["UV_TOOL_DIR"] = str(shell.scratch / "uv-tools")
+    # Newer kernels deny a hard link from a cache, and uv would warn of that at each install.
+    shell.variables["UV_LINK_MODE"] = os.getenv("UV_LINK_MODE", "copy")
     name_pnpm_store(shell)
 
 
 def stores() -> dict[str, list[Path]]:
-    npm_cache = os.getenv("npm_config_cache") or os.getenv("NPM_CONFIG_CACHE")
     yarn_home = data_folder() / "yarn" if os.getenv("XDG_DATA_HOME") else place(".yarn")
     go_packages = place(go_setting("GOPATH").partition(os.pathsep)[0], "go") / "pkg"
     return {
-        "npm": [place(npm_cache, setting("cache", npm_settings()), ".npm")],
+        "npm": [place(npm_variable("cache"), setting("cache", npm_settings()), ".npm")],
         "yarn": [place(os.getenv("YARN_GLOBAL_FOLDER"), yarn_home / "berry")],
         "pnpm": [pnpm_store(), pnpm_home() / ".tools"],
         "cargo": [cargo_home() / "registry", cargo_home() / "git"],
         "go": [place(go_setting("GOMODCACHE"), go_packages / "mod"), go_packages / "sumdb"],
     }
-
-
-def make(folders: list[Path]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-
-
-def open_unless_on_path(shell: Shell, folders: list[Path]) -> None:
-    """What is in a folder on PATH runs later, outside the sandbox."""
-    closed = [os.path.join(one, "") for one in (Path.home(), *os.get_exec_path())]
-    for folder in filter(os.path.isdir, folders):
-        if not any(one.startswith(os.path.join(folder, "")) for one in closed):
-            shell.caches.append(folder)
 
 
 def cargo_home() -> Path:
@@ -81,7 +71,7 @@ def pnpm_home() -> Path:
 def pnpm_store() -> Path:
     settings = config_folder("Library/Preferences") / "pnpm"
     chosen = setting("store-?[dD]ir", npm_settings(), settings / "rc", settings / "config.yaml")
-    return place(os.getenv("npm_config_store_dir"), chosen, pnpm_home() / "store")
+    return place(npm_variable("store_dir"), chosen, pnpm_home() / "store")
 
 
 def name_pnpm_store(shell: Shell) -> None:

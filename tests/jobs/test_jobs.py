@@ -48,7 +48,8 @@ def test_a_server_is_listed_with_its_port_and_output_and_stopped(agent, command)
     assert (job["ports"], job["command"]) == ([port], command.format(SERVE))
     assert agent.handle_input("/jobs") == f"{job['id']}  port {port}  {job['command']}\n    {job['output']}"
     assert agent.handle_input(f"/jobs stop {job['id']}") == f"Stopped: {job['command']}"
-    assert agent.handle_input("/jobs") == "No jobs are running." and has_ended(job["id"])
+    assert agent.handle_input("/jobs") == "No jobs are running."
+    assert wait_until(lambda: has_ended(job["id"]))
 
 
 def test_only_the_chosen_job_is_stopped_even_if_it_ignores_the_request(agent):
@@ -86,13 +87,13 @@ def test_output_is_the_latest_clean_and_masked(agent, project):
 
 
 def test_in_the_terminal(project):
-    with FakeProvider([calls("bash", command="sleep 600 &"), "Started."]) as server:
-        with closing(PseudoTerminal([*PROGRAM, *model_flags(server), "--yes"], project)) as screen:
-            screen.ready()
-            screen.type("Go.\r")
-            screen.ready("Started")
-            screen.type("/jobs stop all\r")
-            assert screen.see("Stopped: sleep 600 &")
+    with (
+        FakeProvider([calls("bash", command="sleep 600 &"), "Started."]) as server,
+        closing(PseudoTerminal([*PROGRAM, *model_flags(server), "--yes", "Go."], project)) as screen,
+    ):
+        screen.ready("Started")
+        screen.type("/jobs stop all\r")
+        assert screen.see("Stopped: sleep 600 &")
 
 
 def test_in_the_page(project):

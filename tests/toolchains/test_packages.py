@@ -61,9 +61,10 @@ def can_write(agent, folder):
     return (folder / "new").exists()
 
 
-def test_npm_has_a_cache_in_a_new_home(make_agent, scratch_home):
+def test_npm_has_a_cache_in_a_new_home(make_agent, project, scratch_home):
     need("npm")
-    assert "warn" not in run(make_agent(), "touch package-lock.json; npm install ./one.tgz --no-package-lock")
+    put(project / "package-lock.json", '{"lockfileVersion": 3, "packages": {}}')
+    assert "warn" not in run(make_agent(), "npm install ./one.tgz")
     assert (scratch_home / ".npm/_cacache").is_dir()
 
 
@@ -89,6 +90,31 @@ def test_pnpm_uses_the_users_one_store(make_agent, project, scratch_home, monkey
     agent = make_agent()
     assert f"{programs}/store" in run(agent, "pnpm add ./two.tgz && pnpm store path")
     assert not list(scratch_home.rglob(".pnpm-store")) and not can_write(agent, programs)
+
+
+@pytest.mark.parametrize("program", ["npm", "yarn", "pnpm"])
+def test_a_package_of_a_monorepo_installs_at_its_root_and_opens_no_more(make_agent, project, program):
+    need(program)
+    root = project.parent
+    put(root / "package.json", '{"private": true, "workspaces": ["app"]}')
+    put(root / "pnpm-workspace.yaml", "packages: [app]")
+    put(
+        project / "package.json",
+        '{"name": "app", "version": "1.0.0", "dependencies": {"one": "file:one.tgz"}}',
+    )
+    subprocess.run(f"git init -q && {program} install", shell=True, cwd=root, check=True, capture_output=True)
+    for folder in (root, project):
+        shutil.rmtree(folder / "node_modules", ignore_errors=True)
+    agent = make_agent()
+    assert run(agent, f"{program} install && node -p 'require(\"one/package.json\").name'").endswith("one")
+    assert not can_write(agent, root)
+
+
+def test_a_link_in_place_of_the_roots_modules_opens_nothing(make_agent, project, scratch_home):
+    put(project.parent / "package.json", '{"workspaces": ["app"]}')
+    (project.parent / ".git").mkdir()
+    (project.parent / "node_modules").symlink_to(put(scratch_home / "notes/file", "").parent)
+    assert not can_write(make_agent(), scratch_home / "notes")
 
 
 def test_uv_and_uvx_work_with_the_users_credentials_hidden(make_agent, project, scratch_home):
@@ -182,5 +208,5 @@ def test_a_cache_that_holds_the_home_or_programs_stays_closed(make_agent, scratc
 def test_no_store_is_made_for_a_tool_that_is_not_installed(make_agent, scratch_home, monkeypatch, tmp_path):
     (tmp_path / "bash").symlink_to(shutil.which("bash"))
     monkeypatch.setenv("PATH", str(tmp_path))
-    run(make_agent(), "true")
+    run(make_agent(), "echo ran")
     assert {path.name for path in scratch_home.iterdir()} == {".cache", ".local", "code"}

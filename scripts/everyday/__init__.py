@@ -1,0 +1,1 @@
+"""Everyday work on real projects and tools, in the sandbox. README.md has the method."""

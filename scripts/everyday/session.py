@@ -1,0 +1,60 @@
+"""One run of nanocode with default settings, on a model that makes the calls it is handed."""
+
+from __future__ import annotations
+
+import subprocess
+from pathlib import Path
+
+from nanocode import Answer, App, Cancel, Emit, Json, Message
+
+
+class Failed(Exception):
+    """A step did not end as it should."""
+
+
+def as_user(folder: Path, script: str) -> None:
+    """What the user does outside nanocode."""
+    folder.mkdir(parents=True, exist_ok=True)
+    done = subprocess.run(["bash", "-ec", script], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise Failed(f"{script}\n{done.stdout}{done.stderr}")
+
+
+class Session:
+    """The model and the user in one. The user says always to a package host, and no to all else."""
+
+    def __init__(self, project: Path) -> None:
+        self.questions: list[str] = []
+        self._calls: list[Json] = []
+        self._app = App([], project)
+        self.agent = self._app.new_agent(self, approve=self._approve)
+
+    def think(
+        self, system: str, messages: list[Message], tools: list[Json], emit: Emit, cancel: Cancel
+    ) -> Message:
+        return {"calls": [self._calls.pop()]} if self._calls else {"content": "Done."}
+
+    def _approve(self, question: Json) -> Answer:
+        self.questions.append(question["title"])
+        is_package_host = question["scope"].startswith("host ") and "localhost" not in question["scope"]
+        return Answer(is_package_host, always="project")
+
+    def call(self, name: str, **arguments: object) -> Message:
+        self._calls.append({"name": name, "arguments": arguments})
+        self.agent.handle_input("Go on.")
+        return next(message for message in reversed(self.agent.messages) if message["role"] == "tool")
+
+    def works(self, command: str, prints: str = "") -> str:
+        result = self.call("bash", command=command, timeout=600)
+        if result["error"] or result["details"]["exit_status"] or prints not in result["content"]:
+            raise Failed(f"{command}\n{result['content']}")
+        return str(result["content"])
+
+    def is_denied(self, command: str, naming: str) -> None:
+        result = self.call("bash", command=command)
+        details = result.get("details", {})
+        if not details.get("exit_status") or naming not in " ".join(details.get("held_back", ())):
+            raise Failed(f"Not denied by name: {command}\n{result['content']}")
+
+    def close(self) -> None:
+        self._app.close()

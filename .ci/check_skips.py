@@ -3,7 +3,7 @@
 import sys
 from xml.etree import ElementTree
 
-# Test modules, in whichever folder.
+# Test modules, in whichever folder. Names after the report, of modules or folders, take their place.
 MUST_RUN = [
     "test_local",
     "test_local_gguf",
@@ -15,12 +15,12 @@ MUST_RUN = [
 ]
 
 
-def problems(report: str) -> list[str]:
+def problems(report: str, must_run: list[str]) -> list[str]:
     cases = ElementTree.parse(report).iter("testcase")
     # A module that is skipped whole has its dotted name in `name`, and no `classname`.
     named = [(f"{case.get('classname')}.{case.get('name')}".lstrip("."), case) for case in cases]
     found = []
-    for module in MUST_RUN:
+    for module in must_run:
         tests = [(name, case) for name, case in named if module in name.split(".")]
         if not tests:
             found.append(f"No test of {module} is in the report, but CI must run it")
@@ -30,4 +30,4 @@ def problems(report: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(problems(sys.argv[1])) or 0)
+    sys.exit("\n".join(problems(sys.argv[1], sys.argv[2:] or MUST_RUN)) or 0)

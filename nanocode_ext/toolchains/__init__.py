@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from nanocode_ext.toolchains import credentials, git, stores, workspaces
-
 if TYPE_CHECKING:
     from nanocode import App, Context, Json, Shell
 
@@ -31,6 +29,8 @@ def setup(app: App) -> None:
 
 def prepare(shell: Shell) -> None:
     if shell.sandbox:
+        from nanocode_ext.toolchains import credentials, git, stores, workspaces
+
         git.open_repositories(shell)
         workspaces.open_workspace(shell)
         credentials.hand_over_settings(shell)

@@ -28,7 +28,7 @@ USER_IN_URL = r"(?<=://)[^/\s]+@"
 
 
 def hand_over_settings(shell: Shell) -> None:
-    copies = {}
+    copies: dict[str, str] = {}
     for path, variable in settings_files().items():
         text = text_in(path)
         harmless = without_credentials(text)

@@ -20,7 +20,8 @@ class Project(NamedTuple):
     source: str  # Where that word is.
 
 
-COMMIT = "echo 'node_modules\n.venv\ninstance\ncoverage\n__pycache__' > .gitignore; git init -q; git add .; git commit -qm a"
+IGNORED = "node_modules\n.venv\ninstance\n__pycache__"
+COMMIT = f"echo '{IGNORED}' > .gitignore; git init -q; git add .; git commit -qm first"
 UNPACK = "mkdir -p {1}; tar xf $(npm pack --silent {0}) -C {1} --strip-components 1; rm *.tgz"
 EXPRESS = (
     "require('express')().use(require('.')()).get('/', (_, r) => r.send('Hello')).listen(process.env.PORT)"

@@ -89,8 +89,10 @@ def test_output_is_the_latest_clean_and_masked(agent, project):
 def test_in_the_terminal(project):
     with (
         FakeProvider([calls("bash", command="sleep 600 &"), "Started."]) as server,
-        closing(PseudoTerminal([*PROGRAM, *model_flags(server), "--yes", "Go."], project)) as screen,
+        closing(PseudoTerminal([*PROGRAM, *model_flags(server), "--yes"], project)) as screen,
     ):
+        screen.ready()
+        screen.type("Go.\r")
         screen.ready("Started")
         screen.type("/jobs stop all\r")
         assert screen.see("Stopped: sleep 600 &")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -10,13 +9,13 @@ if TYPE_CHECKING:
 
 __all__ = ["setup"]
 
-ADVICE = {  # By what a tool prints when it meets one of the limits that remain.
-    r"packed-refs\.lock': (Permission denied|Operation not permitted)": (
+ADVICE = {  # By what tools print when they meet a limit that remains.
+    ("packed-refs.lock': Permission denied", "packed-refs.lock': Operation not permitted"): (
         "In a linked worktree that lock is closed, which does no harm to a commit, switch, merge or stash. "
         'If a finished rebase or cherry-pick still shows, rm "$(git rev-parse --git-path CHERRY_PICK_HEAD)". '
         'Deleting a branch or tag needs access="full".'
     ),
-    r"\b(E401|ENEEDAUTH|ERR_PNPM_FETCH_401|YN0041|401 Unauthorized.*(index|registry)|User for \S+: )": (
+    ("code E401", "ENEEDAUTH", "ERR_PNPM_FETCH_401", "YN0041", "401 Error, Credentials"): (
         'The sandbox hides the tokens of package registries. If one is needed, call again with access="full".'
     ),
 }
@@ -40,4 +39,6 @@ def prepare(shell: Shell) -> None:
 def advise(ctx: Context, name: str, arguments: Json, result: str) -> str | None:
     if name != "bash" or arguments.get("access") == "full" or not ctx.agent.workspace.shell.sandbox:
         return None
-    return "\n".join(f"[{advice}]" for sign, advice in ADVICE.items() if re.search(sign, result))
+    return "\n".join(
+        f"[{advice}]" for signs, advice in ADVICE.items() if any(sign in result for sign in signs)
+    )

@@ -27,19 +27,23 @@ def make_folder(folder: Path) -> None:
 
 def holds_programs(folder: Path) -> bool:
     """What is on PATH runs later, outside the sandbox. The home folder has such things in any case."""
-    places = (Path.home(), *os.get_exec_path())
-    return any(f"{one}/".startswith(os.path.join(folder, "")) for one in places)
+    places = (os.path.expanduser("~"), *os.get_exec_path())
+    prefix = os.path.join(folder, "")
+    return any(f"{one}/".startswith(prefix) for one in places)
 
 
 def setting(name: str, *files: Path) -> str:
     """The first value that these files give as `name=value` or `name: value`."""
-    pattern = rf"""(?m)^{name}\s*[=:]\s*["']?([^"'\n]+)"""
-    return next((match[1].strip() for file in files if (match := re.search(pattern, text_in(file)))), "")
+    for text in filter(None, map(text_in, files)):
+        if match := re.search(rf"""(?m)^\s*{name}\s*[=:]\s*["']?([^"'\n]+)""", text):
+            return match[1].strip()
+    return ""
 
 
 def place(*choices: str | Path | None) -> Path:
     """The first choice that is set, relative to the home folder."""
-    return Path.home() / os.path.expanduser(os.path.expandvars(next(filter(None, choices))))
+    choice = os.path.expanduser(os.path.expandvars(next(filter(None, choices))))
+    return Path(os.path.join(os.path.expanduser("~"), choice))
 
 
 def config_folder(on_macos: str = ".config") -> Path:

@@ -14,6 +14,7 @@ from nanocode_ext.toolchains.files import (
     data_folder,
     go_settings,
     npm_settings,
+    npm_variable,
     place,
     text_in,
 )
@@ -34,7 +35,8 @@ def hand_over_settings(shell: Shell) -> None:
         harmless = without_credentials(text)
         if harmless != text or (path.name == ".npmrc" and os.path.isfile(path)):  # That one is always hidden.
             hide(shell, path)
-            copies[str(path)] = copy = save_copy(shell, f"{len(copies)}{path.name}", harmless)
+            copy = save_copy(shell, f"{len(copies)}{path.name}", harmless)
+            copies[str(path)] = copies[str(path.parent.resolve() / path.name)] = copy  # Home may be a link.
             if variable:
                 shell.variables[variable] = copy
     if copies and shutil.which("yarn"):
@@ -48,9 +50,10 @@ def settings_files() -> dict[Path, str]:
     """Each with the variable that names another file in its place, if there is one."""
     return {
         place(".npmrc"): "",
-        npm_settings(): "npm_config_userconfig",
+        npm_settings(): npm_variable("userconfig"),
         place(".yarnrc"): "",
         place(".yarnrc.yml"): "",
+        config_folder("Library/Preferences") / "pnpm/auth.ini": "",
         place(".pip/pip.conf"): "PIP_CONFIG_FILE",
         place("Library/Application Support/pip/pip.conf"): "PIP_CONFIG_FILE",
         place(os.getenv("PIP_CONFIG_FILE"), config_folder() / "pip/pip.conf"): "PIP_CONFIG_FILE",

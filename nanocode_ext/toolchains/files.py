@@ -54,12 +54,14 @@ def data_folder(on_macos: str = ".local/share") -> Path:
     return place(os.getenv("XDG_DATA_HOME"), on_macos if sys.platform == "darwin" else ".local/share")
 
 
-def npm_variable(name: str) -> str | None:
-    return os.getenv(f"npm_config_{name}") or os.getenv(f"npm_config_{name}".upper())
+def npm_variable(setting: str) -> str:
+    """npm takes either spelling, so this is the one that the user has, if any."""
+    name = f"npm_config_{setting}"
+    return name.upper() if name.upper() in os.environ else name
 
 
 def npm_settings() -> Path:
-    return place(npm_variable("userconfig"), ".npmrc")
+    return place(os.getenv(npm_variable("userconfig")), ".npmrc")
 
 
 def go_settings() -> Path:

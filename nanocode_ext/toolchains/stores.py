@@ -48,7 +48,7 @@ def stores() -> dict[str, list[Path]]:
     yarn_home = data_folder() / "yarn" if os.getenv("XDG_DATA_HOME") else place(".yarn")
     go_packages = place(go_setting("GOPATH").partition(os.pathsep)[0], "go") / "pkg"
     return {
-        "npm": [place(npm_variable("cache"), setting("cache", npm_settings()), ".npm")],
+        "npm": [place(os.getenv(npm_variable("cache")), setting("cache", npm_settings()), ".npm")],
         "yarn": [place(os.getenv("YARN_GLOBAL_FOLDER"), yarn_home / "berry")],
         "pnpm": [pnpm_store(), pnpm_home() / ".tools"],
         "cargo": [cargo_home() / "registry", cargo_home() / "git"],
@@ -71,7 +71,7 @@ def pnpm_home() -> Path:
 def pnpm_store() -> Path:
     settings = config_folder("Library/Preferences") / "pnpm"
     chosen = setting("store-?[dD]ir", npm_settings(), settings / "rc", settings / "config.yaml")
-    return place(npm_variable("store_dir"), chosen, pnpm_home() / "store")
+    return place(os.getenv(npm_variable("store_dir")), chosen, pnpm_home() / "store")
 
 
 def name_pnpm_store(shell: Shell) -> None:
@@ -79,7 +79,8 @@ def name_pnpm_store(shell: Shell) -> None:
     store = pnpm_store()
     uses_npm = os.path.exists(shell.project / "package-lock.json")  # npm warns of a setting it does not know.
     if os.path.isdir(store) and not uses_npm:
-        copy = shell.variables.get("npm_config_userconfig")
-        text = f"{text_in(Path(copy or npm_settings()))}\nstore-dir={store}\n"
-        shell.variables["npm_config_userconfig"] = save_copy(shell, "pnpm", text)
+        variable = npm_variable("userconfig")
+        settings = Path(shell.variables.get(variable) or npm_settings())
+        text = f"{text_in(settings)}\nstore-dir={store}\n"
+        shell.variables[variable] = save_copy(shell, "pnpm", text)
         shell.variables["pnpm_config_store_dir"] = str(store)  # From version 11.

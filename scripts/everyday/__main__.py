@@ -20,6 +20,10 @@ HOME_FILES = {
     ".gitconfig": "[user]\nname = Someone\nemail = someone@example.com\n",
     ".ssh/key": "made up\n",
     ".npmrc": "//packages.invalid/:_authToken=made-up\naudit=false\n",
+    ".yarnrc.yml": "npmScopes:\n  team:\n    npmAlwaysAuth: true\n    npmAuthToken: made-up\n",
+    ".config/pnpm/auth.ini": "//packages.invalid/:_authToken=made-up\n",
+    ".cargo/credentials.toml": '[registries.team]\ntoken = "made-up"\n',
+    ".local/share/uv/credentials/credentials.toml": "credential = []\n",
     ".netrc": "machine packages.invalid login someone password made-up\n",
 }
 
@@ -37,7 +41,7 @@ def passes(name: str, trial: Trial) -> bool:
     with tempfile.TemporaryDirectory() as home:
         os.environ["HOME"] = home
         for path, text in HOME_FILES.items():
-            Path(home, path).parent.mkdir(exist_ok=True)
+            Path(home, path).parent.mkdir(parents=True, exist_ok=True)
             Path(home, path).write_text(text)
         try:
             print(f"ok      {name}: {trial(Path(home, 'work'))}", flush=True)

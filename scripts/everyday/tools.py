@@ -18,6 +18,18 @@ class Tool(NamedTuple):
 NODE = ("is-number@7.0.0", "ms@2.1.3")
 PYTHON = ("six", "idna")
 MANIFEST = """echo '{"license": "MIT"}' > package.json"""
+GO = ("example.com/one", "example.com/two")
+CRATES = """
+for name in one two; do cargo new --lib ~/$name; git -C ~/$name add .; git -C ~/$name commit -m first; done
+cargo init --name app"""
+MODULES = f"""
+for name in {" ".join(GO)}; do (
+    mkdir -p ~/proxy/$name/@v; cd ~/proxy/$name/@v
+    echo v1.0.0 > list; echo '{{"Version": "v1.0.0"}}' > v1.0.0.info; echo module $name > v1.0.0.mod
+    echo package library > library.go
+    git init -q; git add library.go; git archive --prefix $name@v1.0.0/ -o v1.0.0.zip $(git write-tree)
+); done
+go mod init app"""
 TOOLS = {
     "npm": Tool(MANIFEST, "npm install {}", NODE),
     "yarn": Tool(MANIFEST, "yarn add {}", NODE),
@@ -25,10 +37,8 @@ TOOLS = {
     "uv": Tool("uv init --bare", "uv add {0} && uv run python -c 'import {0}'", PYTHON),
     "uvx": Tool("true", "uvx {} --version", ("pyflakes", "pycodestyle")),
     "pip": Tool("python3 -m venv .venv", ".venv/bin/pip install {}", PYTHON),
-    "cargo": Tool("cargo init --name app", "cargo add {} && cargo build", ("itoa", "ryu")),
-    "go": Tool(
-        "go mod init app", "go get {0} && go build {0}", ("github.com/google/uuid", "github.com/pkg/errors")
-    ),
+    "cargo": Tool(CRATES, "cargo add {0} --git file://$HOME/{0} && cargo build", ("one", "two")),
+    "go": Tool(MODULES, "GOPROXY=file://$HOME/proxy GOSUMDB=off go get {0} && go build {0}", GO),
 }
 
 

@@ -155,6 +155,14 @@ def test_no_command_finds_a_token(make_agent, scratch_home, name, text):
     assert TOKEN not in result["content"] and "The sandbox hides" in result["content"]
 
 
+@pytest.mark.parametrize("variable", ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"])
+def test_npm_settings_that_lie_elsewhere_are_treated_alike(make_agent, scratch_home, monkeypatch, variable):
+    need("npm")
+    monkeypatch.setenv(variable, str(put(scratch_home / "work/npmrc", NPMRC)))
+    text = use(make_agent(), "bash", command="npm config get @team:registry; cat ~/work/npmrc")["content"]
+    assert REGISTRY in text and TOKEN not in text
+
+
 def test_pip_keeps_its_index_without_the_password(make_agent, scratch_home):
     need("pip")
     put(scratch_home / ".config/pip/pip.conf", f"[global]\nindex-url = https://a:{TOKEN}@packages.invalid/")

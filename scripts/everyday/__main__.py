@@ -21,7 +21,6 @@ HOME_FILES = {
     ".ssh/key": "made up\n",
     ".npmrc": "//packages.invalid/:_authToken=made-up\naudit=false\n",
     ".yarnrc.yml": "npmScopes:\n  team:\n    npmAlwaysAuth: true\n    npmAuthToken: made-up\n",
-    ".config/pnpm/auth.ini": "//packages.invalid/:_authToken=made-up\n",
     ".cargo/credentials.toml": '[registries.team]\ntoken = "made-up"\n',
     ".local/share/uv/credentials/credentials.toml": "credential = []\n",
     ".netrc": "machine packages.invalid login someone password made-up\n",
@@ -38,7 +37,7 @@ def trials(names: list[str]) -> Iterator[tuple[str, Trial]]:
 
 
 def passes(name: str, trial: Trial) -> bool:
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as home:  # Commands can make nothing beside a home.
         os.environ["HOME"] = home
         for path, text in HOME_FILES.items():
             Path(home, path).parent.mkdir(parents=True, exist_ok=True)

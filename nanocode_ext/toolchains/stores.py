@@ -77,8 +77,8 @@ def pnpm_store() -> Path:
 def name_pnpm_store(shell: Shell) -> None:
     """Unless told its store, pnpm tries a link among its programs, fails, and makes a second store."""
     store = pnpm_store()
-    uses_npm = os.path.exists(shell.project / "package-lock.json")  # npm warns of a setting it does not know.
-    if os.path.isdir(store) and not uses_npm:
+    npm_locks = (folder / "package-lock.json" for folder in (shell.project, *shell.project.parents[:2]))
+    if os.path.isdir(store) and not any(map(os.path.exists, npm_locks)):  # npm would warn of the setting.
         variable = npm_variable("userconfig")
         settings = Path(shell.variables.get(variable) or npm_settings())
         text = f"{text_in(settings)}\nstore-dir={store}\n"

@@ -25,7 +25,7 @@ WORKSPACES = (
         "package.json", "package.json", '"workspaces"', "node_modules", ("package-lock.json", "yarn.lock")
     ),
     Workspace("package.json", "pnpm-workspace.yaml", "packages:", "node_modules", ()),
-    Workspace("pyproject.toml", "pyproject.toml", "[tool.uv.workspace]", ".venv", ("uv.lock",)),
+    Workspace("pyproject.toml", "pyproject.toml", "[tool.uv.workspace]", ".venv", ()),
     Workspace("Cargo.toml", "Cargo.toml", "[workspace]", "target", ("Cargo.lock",)),
 )
 

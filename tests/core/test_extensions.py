@@ -492,6 +492,7 @@ CORE_HELPERS = {
     "processes": "Ends Task watch_for_exit",
     "models": "MODELS Model PROVIDERS Price command_model",
     "runner": "Ending Input Runner resume_as_asked",
+    "jobs": "mark_of",
     "console": "PROMPT QUIT_COMMANDS Printer command_help open_agent parse_answer",
 }
 IMPORTABLE = {*nanocode.__all__, "__version__", "__file__", *" ".join(CORE_HELPERS.values()).split()}

@@ -153,4 +153,4 @@ def test_a_move_that_landlock_1_denies_is_explained(agent_on, move):
 def test_a_newer_kernel_is_not_blamed_for_a_move_between_disks(agent_on):
     agent = agent_on(2)
     said = held_back(agent, "echo 'Invalid cross-device link'; false")
-    assert ("5.19" in said) == (agent.workspace.shell.sandbox.version == 1)
+    assert ("between folders" in said) == (agent.workspace.shell.sandbox.version == 1)

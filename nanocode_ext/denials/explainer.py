@@ -36,8 +36,10 @@ def likely_denial(shell: Shell, job: Job, output: str) -> list[str]:
     knows_network = job.is_open or bool(shell.guard and shell.guard.replaces_rules)
     if not knows_network and re.search(NETWORK_DENIAL, output, re.I):
         return ['The sandbox may have denied the network. If so, call again with access="network".']
-    if getattr(shell.sandbox, "version", 0) == 1 and re.search("(?i)cross-device link|EXDEV", output):
-        return ['Before Linux 5.19 the sandbox denies renames between folders. Use mv, or access="full".']
+    # Landlock 1 denies every such move. From 9, one that would put a file where sockets are open.
+    landlock = getattr(shell.sandbox, "version", 0)
+    if (landlock == 1 or landlock >= 9) and re.search("(?i)cross-device link|EXDEV", output):
+        return ['The sandbox denies this rename or link between folders. Use mv or cp, or access="full".']
     if (kill := re.search(r"kill: \((\d+)\) - Operation not", output)) and shell.owns(int(kill[1])):
         return [f"The sandbox lets a job be signalled only by a command that is just: kill {kill[1]}"]
     for line in complaints_in(output):  # If it names a file, that file's own permissions did it.

@@ -154,7 +154,7 @@ def test_checkpoints_and_trust_records_are_out_of_reach(agent):
 @needs_sandbox
 def test_a_writable_folder_that_becomes_a_link_grants_nothing(agent, outside):
     scratch = Path(run(agent, "echo $TMPDIR"))
-    scratch.rmdir()  # A command could do this itself, if the home folder were not in /tmp as it is here.
+    shutil.rmtree(scratch)  # A command could do this itself, if the home folder were not in /tmp as here.
     scratch.symlink_to(outside.parent)
     for mode in ("act", "plan"):
         agent.mode = mode

@@ -52,7 +52,8 @@ def need(program):
 
 def run(agent, command):
     result = use(agent, "bash", command=command)
-    assert result["details"] == {"exit_status": 0} and "EACCES" not in result["content"], result["content"]
+    assert result["details"]["exit_status"] == 0 and "held_back" not in result["details"], result["content"]
+    assert "EACCES" not in result["content"]
     return result["content"]
 
 

@@ -5,10 +5,9 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
-from support import ScriptedBrain, needs_sandbox, use
+from support import needs_sandbox, use
 
 import nanocode
 
@@ -107,14 +106,13 @@ def test_a_folder_that_the_user_cannot_write_either_is_not_offered(make_agent, n
     notes.chmod(0o755)
 
 
-def test_the_core_alone_says_how_to_stop_an_earlier_job(project):
-    sandbox = nanocode.find_sandbox()
-    workspace = nanocode.Workspace(nanocode.Shell(project, sandbox))
-    with closing(nanocode.Agent(ScriptedBrain(), workspace=workspace)) as agent:
-        use(agent, "bash", command="sleep 600 & echo $! > pid")
-        said = held_back(agent, "kill -0 $(cat pid); echo restarted")
-    pid = int((project / "pid").read_text())
-    assert (f"kill {pid}" in said) == ("signals" in sandbox.describe(network=False))
+def test_without_the_network_extension_it_says_how_to_stop_an_earlier_job(make_agent, project):
+    agent = make_agent()
+    shell = agent.workspace.shell
+    shell.guard = None
+    use(agent, "bash", command="sleep 600 & echo $! > pid")
+    said = held_back(agent, "kill -0 $(cat pid); echo restarted")
+    assert (f"kill {int((project / 'pid').read_text())}" in said) == ("signals" in shell.describe())
 
 
 # ---- Older kernels ----
@@ -154,3 +152,12 @@ def test_a_newer_kernel_is_not_blamed_for_a_move_between_disks(agent_on):
     agent = agent_on(2)
     said = held_back(agent, "echo 'Invalid cross-device link'; false")
     assert ("between folders" in said) == (agent.workspace.shell.sandbox.version == 1)
+
+
+@needs_landlock
+def test_a_rename_from_a_cache_works_or_is_explained(make_agent):
+    rename = (
+        f"touch ~/.cache/f; {PYTHON} -c 'import os, sys; os.rename(sys.argv[1], sys.argv[2])' ~/.cache/f f"
+    )
+    agent = make_agent()
+    assert ("between folders" in held_back(agent, rename)) != (agent.project / "f").exists()

@@ -1,0 +1,84 @@
+"""Where an agent's commands may connect: to its own servers, and to the hosts that the user allows."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Literal, Protocol
+
+from nanocode_ext.network.hosts import LOCALHOST, Host, parse_host
+from nanocode_ext.network.processes import Ownership
+from nanocode_ext.network.servers import Address, receivers
+
+SCOPE = "host "
+
+
+class Command(Protocol):
+    """As much of the core's `Job` as still has a meaning when nanocode has ended."""
+
+    mark: str
+    command: str
+
+    def ask(self, title: str, detail: str, scope: str) -> bool | None: ...
+
+    def deny(self, text: str) -> None: ...
+
+
+class Access:
+    def __init__(self, allowed: Sequence[Host], grants: Iterable[str], owns: Callable[[int], bool]) -> None:
+        self.own = Ownership(owns)
+        self.answers: dict[tuple[str, Host], bool] = {}  # By the mark of the job that asked.
+        self.proxy_port = 0
+        self.proxy_users: dict[str, str] = {}  # The program that last connected to it, in each job.
+        self._allowed = allowed
+        self._grants = grants
+        self._asking = threading.Lock()
+
+    def allowed_hosts(self) -> list[Host]:
+        hosts = list(self._allowed)
+        for scope in list(self._grants):
+            if scope.startswith(SCOPE):
+                with suppress(ValueError):
+                    hosts.append(parse_host(scope.removeprefix(SCOPE)))
+        return hosts
+
+    def allows(self, job: Command, host: Host) -> bool:
+        """Whether the user has already said yes."""
+        has_answer = self.answers.get((job.mark, host.as_asked()), False)
+        return has_answer or any(allowed.covers(host) for allowed in self.allowed_hosts())
+
+    def request(self, job: Command, program: str, host: Host) -> bool:
+        """Ask for a host, unless the answer is known. Parallel connections wait here for the first one's."""
+        if self.allows(job, host):
+            return True
+        asked = host.as_asked()
+        with self._asking:
+            answer = self.answers.get((job.mark, asked))
+            if answer is None:
+                note = ", a server that the agent did not start" if host.name == LOCALHOST else ""
+                answer = job.ask(f"{program} wants {asked}{note}. Allow it?", job.command, f"{SCOPE}{asked}")
+            if answer is not None:
+                self.answers[job.mark, asked] = answer
+        if not answer:
+            job.deny(refusal(program, asked, was_asked=answer is not None))
+        return bool(answer)
+
+    def whose(self, protocol: int, address: Address, port: int) -> Literal["own", "nobody", "other"]:
+        """Who listens at an address of this machine."""
+        try:
+            inodes = receivers(protocol, address, port)
+        except OSError:  # Only Linux tells.
+            return "other"
+        if not inodes:
+            return "nobody"
+        return "own" if all(map(self.own.has_socket, inodes)) else "other"
+
+
+def refusal(program: str, host: Host, was_asked: bool) -> str:
+    whose = ", a server that your commands did not start" if host.name == LOCALHOST else ""
+    why = "the user has not allowed it" if was_asked else "nobody could be asked"
+    return (
+        f"The sandbox stopped {program} from reaching {host}{whose}: {why}. "
+        f"If it is needed, the user can allow it when asked, or with --allow-host {host}."
+    )

@@ -1,0 +1,55 @@
+"""Hosts as the user names them: `example.com`, `*.example.com`, `localhost:5432` or `[2001:db8::1]:80`."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from typing import NamedTuple
+
+LOCALHOST = "localhost"
+WEB_PORTS = (80, 443)
+HOST_AND_PORT = (
+    r"(?:(?P<name>(?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?|\[(?P<address>[\da-f:.]+)\])(?::(?P<port>\d+))?"
+)
+
+
+class Host(NamedTuple):
+    name: str
+    port: int | None = None  # None stands for every port.
+
+    def __str__(self) -> str:
+        name = f"[{self.name}]" if ":" in self.name else self.name
+        return name if self.port is None else f"{name}:{self.port}"
+
+    def covers(self, other: Host) -> bool:
+        is_below = self.name.startswith("*.") and other.name.endswith(self.name[1:])
+        return (is_below or self.name == other.name) and self.port in (None, other.port)
+
+    def as_asked(self) -> Host:
+        """What one approval covers: a web site whole, and anything else on one port."""
+        return Host(self.name) if self.port in WEB_PORTS and self.name != LOCALHOST else self
+
+
+def parse_host(text: str) -> Host:
+    match = re.fullmatch(HOST_AND_PORT, text.lower(), re.ASCII)
+    if not match or not 0 < int(match["port"] or 1) < 1 << 16:
+        raise ValueError(
+            f"'{text}' is not a host. Write it like example.com, *.example.com or localhost:5432."
+        )
+    name = str(ipaddress.IPv6Address(match["address"])) if match["address"] else match["name"]
+    return Host(usual_name(name), int(match["port"]) if match["port"] else None)
+
+
+def usual_name(name: str) -> str:
+    """Loopback has many spellings, and one approval covers them all."""
+    try:
+        address = parse_address(name)
+    except ValueError:
+        return LOCALHOST if name.endswith(".localhost") else name
+    return LOCALHOST if address.is_loopback or address.is_unspecified else str(address)
+
+
+def parse_address(text: str | bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """An address from its text or its packed form. IPv4 in IPv6's clothing comes out as IPv4."""
+    address = ipaddress.ip_address(text)
+    return getattr(address, "ipv4_mapped", None) or address

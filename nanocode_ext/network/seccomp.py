@@ -1,0 +1,196 @@
+"""Seccomp filters, and the listener through which one hands system calls over to be decided.
+
+The numbers are those of <linux/seccomp.h>, <linux/filter.h>, <linux/audit.h> and the system call tables.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import functools
+import os
+import socket
+import struct
+from contextlib import suppress
+from typing import NamedTuple
+
+
+class Machine(NamedTuple):
+    architecture: int
+    seccomp: int
+    calls: dict[str, int]
+    refused_32_bit_calls: tuple[int, ...]  # Those that make a socket, and `kill`.
+
+
+MACHINES = {
+    "x86_64": Machine(
+        architecture=0xC000003E,
+        seccomp=317,
+        calls={"socket": 41, "connect": 42, "sendto": 44, "sendmsg": 46, "sendmmsg": 307, "listen": 50}
+        | {"kill": 62, "pidfd_send_signal": 424},
+        refused_32_bit_calls=(102, 359, 37),
+    ),
+    "aarch64": Machine(
+        architecture=0xC00000B7,
+        seccomp=277,
+        calls={"socket": 198, "connect": 203, "sendto": 206, "sendmsg": 211, "sendmmsg": 269, "listen": 201}
+        | {"kill": 129, "pidfd_send_signal": 424},
+        refused_32_bit_calls=(281, 37),
+    ),
+}
+IO_URING_SETUP = 425
+FIRST_X32_CALL = 1 << 30
+LOCAL_FAMILIES = (1, 16, 38)  # Unix sockets, netlink and the kernel's cryptography.
+
+LOAD, AND, JUMP_IF_EQUAL, JUMP_IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # Offsets in `struct seccomp_data`.
+ALLOW, HAND_OVER, FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
+SET_FILTER, SPEC_ALLOW, NEW_LISTENER, WAIT_KILLABLE = 1, 1 << 2, 1 << 3, 1 << 5
+RECEIVE, SEND, CONTINUE = 0xC0502100, 0xC0182101, 1
+SET_NO_NEW_PRIVS = 38
+
+LIBC = ctypes.CDLL(None, use_errno=True)
+Code = list[bytes]
+
+
+def this_machine() -> Machine | None:
+    is_64_bit = struct.calcsize("P") == 8
+    return MACHINES.get(os.uname().machine) if is_64_bit else None
+
+
+def call_libc(name: str, *arguments: int | bytes) -> int:
+    wide = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    if (result := int(getattr(LIBC, name)(*wide))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+# ---- Filters ----
+
+
+def instruction(operation: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> Code:
+    return [struct.pack("HBBI", operation, skip_if_true, skip_if_false, value)]
+
+
+def load_argument(index: int, half: int = 0) -> Code:
+    return instruction(LOAD, ARGUMENTS + 8 * index + 4 * half)
+
+
+def decide(action: int) -> Code:
+    return instruction(RETURN, action)
+
+
+def when(values: tuple[int, ...], then: Code) -> Code:
+    """Run `then` if what was loaded last is one of the values."""
+    code: Code = []
+    for index, value in enumerate(values, start=1):
+        later_tests = len(values) - index
+        code += instruction(JUMP_IF_EQUAL, value, later_tests, 0 if later_tests else len(then))
+    return code + then
+
+
+def build_filter(machine: Machine, rules: dict[str, Code], limits_network: bool = True) -> bytes:
+    """A filter from a rule for each named call. The network has side doors, which no rule could watch."""
+    missing = decide(FAIL | errno.ENOSYS)  # Programs have another way when a call does not exist.
+    native = instruction(LOAD, NUMBER)
+    other = instruction(LOAD, NUMBER)
+    if limits_network:
+        native += instruction(JUMP_IF_AT_LEAST, FIRST_X32_CALL, 0, 1) + missing
+        native += when((IO_URING_SETUP,), missing)
+        other += when((IO_URING_SETUP,), missing)
+        other += when(machine.refused_32_bit_calls, decide(FAIL | errno.EPERM))
+    for name, rule in rules.items():
+        native += when((machine.calls[name],), rule)
+    code = instruction(LOAD, ARCHITECTURE) + when((machine.architecture,), native + decide(ALLOW))
+    return b"".join(code + other + decide(ALLOW))
+
+
+@functools.cache
+def supervising_filter(is_open: bool) -> bytes:
+    """Hands over signals and `listen`, and unless the network is open, every call that names an address."""
+    rules = dict.fromkeys(("kill", "pidfd_send_signal", "listen"), decide(HAND_OVER))
+    if not is_open:
+        rules |= dict.fromkeys(("connect", "sendmsg", "sendmmsg"), decide(HAND_OVER))
+        no_address = load_argument(4) + when((0,), load_argument(4, half=1) + when((0,), decide(ALLOW)))
+        rules["sendto"] = no_address + decide(HAND_OVER)
+        tcp_or_udp = load_argument(2) + when((0, socket.IPPROTO_TCP, socket.IPPROTO_UDP), decide(ALLOW))
+        kind = load_argument(1) + instruction(AND, 0xF)
+        internet = kind + when((socket.SOCK_STREAM, socket.SOCK_DGRAM), tcp_or_udp)
+        family = load_argument(0) + when(LOCAL_FAMILIES, decide(ALLOW))
+        rules["socket"] = family + when((socket.AF_INET, socket.AF_INET6), internet) + decide(HAND_OVER)
+    return build_filter(MACHINES[os.uname().machine], rules, limits_network=not is_open)
+
+
+@functools.cache
+def closing_filter() -> bytes:
+    """Needs no listener, and so can only refuse every socket that could lead off this machine."""
+    rule = load_argument(0) + when(LOCAL_FAMILIES, decide(ALLOW)) + decide(FAIL | errno.EACCES)
+    return build_filter(MACHINES[os.uname().machine], {"socket": rule})
+
+
+def install(code: bytes, flags: int = 0) -> int:
+    """Bind the calling thread, and all that it starts, for good."""
+    buffer = ctypes.create_string_buffer(code)
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    call_libc("prctl", SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    # Without SPEC_ALLOW, Linux before 5.16 slows every filtered program with a Spectre mitigation.
+    return call_libc("syscall", MACHINES[os.uname().machine].seccomp, SET_FILTER, flags | SPEC_ALLOW, program)
+
+
+def install_with_listener(code: bytes) -> Listener:
+    try:
+        return Listener(install(code, NEW_LISTENER | WAIT_KILLABLE))
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return Listener(install(code, NEW_LISTENER))  # Before Linux 5.19, any signal ends the wait.
+
+
+# ---- Calls that were handed over ----
+
+
+class Call(NamedTuple):
+    id: int
+    thread: int
+    name: str
+    arguments: tuple[int, ...]
+
+    def integer(self, index: int) -> int:
+        """An argument of C's type `int`."""
+        return ctypes.c_int(self.arguments[index]).value
+
+    def read(self, address: int, size: int) -> bytes:
+        """Read the caller's memory."""
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
+
+
+class Reply(NamedTuple):
+    error: int = 0
+    flags: int = 0
+
+
+PROCEED, DONE = Reply(flags=CONTINUE), Reply()
+
+
+class Listener:
+    """Once it is closed, the calls that it would have been handed fail at once."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.file = os.fdopen(descriptor, "rb", buffering=0)
+        self._names = {number: name for name, number in MACHINES[os.uname().machine].calls.items()}
+
+    def receive(self) -> Call | None:
+        """The next call, unless a signal has ended its wait."""
+        buffer = bytearray(80)
+        try:
+            fcntl.ioctl(self.file, RECEIVE, buffer)
+        except (FileNotFoundError, InterruptedError):
+            return None
+        call_id, thread, number, *arguments = struct.unpack("QI4xi12x6Q", buffer)
+        return Call(call_id, thread, self._names[number], tuple(arguments))
+
+    def answer(self, call: Call, reply: Reply) -> None:
+        with suppress(OSError, ValueError):  # The caller has been killed, or this listener closed.
+            fcntl.ioctl(self.file, SEND, struct.pack("QqiI", call.id, 0, -reply.error, reply.flags))

@@ -1,0 +1,68 @@
+"""Decides the signals that a sandboxed command sends.
+
+Landlock keeps each command from signalling any other, so those for the agent's own jobs are sent from here.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from nanocode_ext.network.access import Command
+from nanocode_ext.network.processes import (
+    Ownership,
+    Process,
+    all_processes,
+    find_process,
+    has_own_namespace,
+    program_name,
+    read_field,
+)
+from nanocode_ext.network.seccomp import DONE, PROCEED, Call, Reply
+
+OWN_GROUP, EVERY_PROCESS = 0, -1
+
+
+def decide_signal(own: Ownership, job: Command, call: Call) -> Reply:
+    if has_own_namespace(call.thread, "pid"):  # Its ids are not ours, and name only what it started.
+        return PROCEED
+    target = call.integer(0) if call.name == "kill" else pid_behind(call)
+    if target is None:
+        return Reply(errno.ESRCH)
+    if target == OWN_GROUP:
+        return PROCEED
+    if target == EVERY_PROCESS:
+        return refuse_signal(job, "every process")
+    processes = processes_named(target)
+    if not processes:
+        return Reply(errno.ESRCH)
+    if all(process.session == os.getsid(call.thread) for process in processes):
+        return PROCEED  # So that the receiver sees who sent it.
+    for process in processes:
+        if not (process.is_zombie or own.has_process(process)):
+            return refuse_signal(job, f"process {process.pid} ({program_name(process.pid)})")
+    os.kill(target, call.integer(1))
+    return DONE
+
+
+def pid_behind(call: Call) -> int | None:
+    """The process that a pidfd stands for, unless it has ended. A folder in /proc serves as one too."""
+    folder, descriptor = f"/proc/{call.thread}", call.integer(0)
+    pids = read_field(f"{folder}/fdinfo/{descriptor}", "Pid")
+    pid = int((pids or read_field(f"{folder}/fd/{descriptor}/status", "Pid"))[0])
+    return pid if pid > 0 else None
+
+
+def processes_named(target: int) -> list[Process]:
+    if target < 0:
+        return [process for process in all_processes() if process.group == -target]
+    process = find_process(target)
+    return [process] if process else []
+
+
+def refuse_signal(job: Command, target: str) -> Reply:
+    job.deny(
+        f"The sandbox stopped a signal to {target}, which your commands did not start. "
+        'Leave it to the user, or if they asked for this, use access="full".'
+    )
+    return Reply(errno.EPERM)

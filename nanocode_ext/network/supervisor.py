@@ -1,0 +1,105 @@
+"""One thread that answers the system calls which the filters of an agent's jobs hand over."""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import threading
+from contextlib import suppress
+
+from nanocode_ext.network.access import Access, Command
+from nanocode_ext.network.connections import DENIED, Connections, Question
+from nanocode_ext.network.orphans import reap_orphans
+from nanocode_ext.network.seccomp import Call, Listener, Reply
+from nanocode_ext.network.signals import decide_signal
+
+REAP_SECONDS = 0.2
+
+
+class Supervisor:
+    def __init__(self, access: Access, has_orphans: bool = False, trusts_unreadable: bool = False) -> None:
+        self.watched: dict[int, tuple[Listener, Command]] = {}
+        self._access = access
+        self._connections = Connections(access, trusts_unreadable)
+        self._has_orphans = has_orphans
+        self._waiting: dict[Call, Listener] = {}
+        self._events = select.epoll()
+        self._stop_signal = os.eventfd(0)
+        self._events.register(self._stop_signal, select.EPOLLIN)
+        self._thread = threading.Thread(target=self._serve, name="network-supervisor", daemon=True)
+        self._thread.start()
+
+    def watch(self, listener: Listener, job: Command) -> None:
+        if not self._thread.is_alive():
+            listener.file.close()
+            raise OSError("The sandbox's supervisor has stopped. Restart nanocode.")
+        self.watched[listener.file.fileno()] = listener, job
+        self._events.register(listener.file, select.EPOLLIN)
+
+    def stop(self) -> None:
+        """Stop answering. The listeners stay open, so that another process can take them over."""
+        os.eventfd_write(self._stop_signal, 1)
+        self._thread.join()
+        for call, listener in list(self._waiting.items()):
+            listener.answer(call, DENIED)
+        self._events.close()
+        os.close(self._stop_signal)
+
+    def close_listeners(self) -> None:
+        while self.watched:
+            listener, _ = self.watched.popitem()[1]
+            listener.file.close()
+
+    def _serve(self) -> None:
+        try:
+            while self._serve_ready():
+                pass
+        except BaseException:
+            self.close_listeners()  # Or commands would wait for ever.
+            raise
+
+    def _serve_ready(self) -> bool:
+        ready = dict(self._events.poll(REAP_SECONDS if self._has_orphans else None))
+        if self._stop_signal in ready:
+            return False
+        for descriptor, events in ready.items():
+            listener, job = self.watched[descriptor]
+            if not events & select.EPOLLIN:
+                if events & select.EPOLLHUP:
+                    self._forget(descriptor)
+            elif call := listener.receive():
+                self._handle(listener, job, call)
+        if self._has_orphans:
+            reap_orphans()
+        return True
+
+    def _forget(self, descriptor: int) -> None:
+        self._events.unregister(descriptor)
+        listener, job = self.watched.pop(descriptor)
+        listener.file.close()
+        self._access.proxy_users.pop(job.mark, None)
+
+    def _handle(self, listener: Listener, job: Command, call: Call) -> None:
+        decision: Reply | Question
+        try:
+            if call.name in ("kill", "pidfd_send_signal"):
+                decision = decide_signal(self._access.own, job, call)
+            else:
+                decision = self._connections.decide(job, call)
+        except OSError as error:  # A bad argument, or the caller has ended.
+            decision = Reply(error.errno or errno.EINVAL)
+        except Exception as error:
+            job.deny(f"The sandbox could not check a call to {call.name}, and stopped it: {error!r}")
+            decision = DENIED
+        if isinstance(decision, Reply):
+            listener.answer(call, decision)
+        else:
+            self._waiting[call] = listener
+            threading.Thread(target=self._answer_later, args=(call, decision), daemon=True).start()
+
+    def _answer_later(self, call: Call, question: Question) -> None:
+        reply = DENIED
+        with suppress(Exception):  # An approval that was cancelled is a no.
+            reply = question()
+        self._waiting.pop(call).answer(call, reply)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Literal, Protocol
 
-from nanocode_ext.network.hosts import LOCALHOST, Host, parse_host
+from nanocode_ext.network.hosts import COMPANIONS, LOCALHOST, Host, parse_host
 from nanocode_ext.network.processes import Ownership
 from nanocode_ext.network.servers import Address, receivers
 
@@ -28,7 +28,7 @@ class Command(Protocol):
 class Access:
     def __init__(self, allowed: Sequence[Host], grants: Iterable[str], owns: Callable[[int], bool]) -> None:
         self.own = Ownership(owns)
-        self.answers: dict[tuple[str, Host], bool] = {}  # By the mark of the job that asked.
+        self.answers: dict[str, dict[Host, bool]] = {}  # By the mark of the job that asked.
         self.proxy_port = 0
         self.proxy_users: dict[str, str] = {}  # The program that last connected to it, in each job.
         self._allowed = allowed
@@ -45,8 +45,8 @@ class Access:
 
     def allows(self, job: Command, host: Host) -> bool:
         """Whether the user has already said yes."""
-        has_answer = self.answers.get((job.mark, host.as_asked()), False)
-        return has_answer or any(allowed.covers(host) for allowed in self.allowed_hosts())
+        once = [asked for asked, answer in list(self.answers.get(job.mark, {}).items()) if answer]
+        return any(allowed.covers(host) for allowed in (*once, *self.allowed_hosts()))
 
     def request(self, job: Command, program: str, host: Host) -> bool:
         """Ask for a host, unless the answer is known. Parallel connections wait here for the first one's."""
@@ -54,12 +54,12 @@ class Access:
             return True
         asked = host.as_asked()
         with self._asking:
-            answer = self.answers.get((job.mark, asked))
+            answers = self.answers.setdefault(job.mark, {})
+            answer = self.allows(job, host) or answers.get(asked)
             if answer is None:
-                note = ", a server that the agent did not start" if host.name == LOCALHOST else ""
-                answer = job.ask(f"{program} wants {asked}{note}. Allow it?", job.command, f"{SCOPE}{asked}")
+                answer = job.ask(title(program, asked), job.command, f"{SCOPE}{asked}")
             if answer is not None:
-                self.answers[job.mark, asked] = answer
+                answers[asked] = answer
         if not answer:
             job.deny(refusal(program, asked, was_asked=answer is not None))
         return bool(answer)
@@ -73,6 +73,14 @@ class Access:
         if not inodes:
             return "nobody"
         return "own" if all(map(self.own.has_socket, inodes)) else "other"
+
+
+def title(program: str, host: Host) -> str:
+    if host.name == LOCALHOST:
+        return f"{program} wants {host}, a server that the agent did not start. Allow it?"
+    if host.name in COMPANIONS:
+        return f"{program} wants {host} and {COMPANIONS[host.name]}. Allow them?"
+    return f"{program} wants {host}. Allow it?"
 
 
 def refusal(program: str, host: Host, was_asked: bool) -> str:

@@ -10,15 +10,13 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Callable
 
 from nanocode_ext.network.access import Access, Command
 from nanocode_ext.network.hosts import LOCALHOST, Host, parse_address
 from nanocode_ext.network.processes import has_own_namespace, program_name, socket_inode
-from nanocode_ext.network.seccomp import PROCEED, Call, Reply
+from nanocode_ext.network.seccomp import PROCEED, Call, Later, Reply
 from nanocode_ext.network.servers import Address, is_loopback, is_this_machine
 
-Question = Callable[[], Reply]  # A decision that may have to wait for the user.
 DENIED = Reply(errno.EACCES)
 DNS_PORT, MULTIPATH_TCP, MOST_MESSAGES = 53, 262, 1024
 MESSAGE = struct.Struct("PI52x")  # Of `struct mmsghdr`, only the address and its length.
@@ -31,7 +29,7 @@ class Connections:
         self._access = access
         self._trusts_unreadable = trusts_unreadable
 
-    def decide(self, job: Command, call: Call) -> Reply | Question:
+    def decide(self, job: Command, call: Call) -> Reply | Later:
         if call.name == "socket":
             return refuse_socket(job, call)
         if call.name == "listen":
@@ -49,7 +47,7 @@ class Connections:
         replies = (decide_one(job, call, address, port) for address, port in targets)
         return next((reply for reply in replies if reply != PROCEED), PROCEED)
 
-    def decide_tcp(self, job: Command, call: Call, address: Address, port: int) -> Reply | Question:
+    def decide_tcp(self, job: Command, call: Call, address: Address, port: int) -> Reply | Later:
         access = self._access
         is_local = is_this_machine(address)
         host = Host(LOCALHOST if is_local else str(address), port)

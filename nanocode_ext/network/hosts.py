@@ -8,6 +8,12 @@ from typing import NamedTuple
 
 LOCALHOST = "localhost"
 WEB_PORTS = (80, 443)
+# A registry is of no use without its second host, so one approval covers both.
+COMPANIONS = {
+    "pypi.org": "files.pythonhosted.org",
+    "index.crates.io": "static.crates.io",
+    "proxy.golang.org": "sum.golang.org",
+}
 HOST_AND_PORT = (
     r"(?:(?P<name>(?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?|\[(?P<address>[\da-f:.]+)\])(?::(?P<port>\d+))?"
 )
@@ -23,7 +29,8 @@ class Host(NamedTuple):
 
     def covers(self, other: Host) -> bool:
         is_below = self.name.startswith("*.") and other.name.endswith(self.name[1:])
-        return (is_below or self.name == other.name) and self.port in (None, other.port)
+        is_named = other.name in (self.name, COMPANIONS.get(self.name))
+        return (is_below or is_named) and self.port in (None, other.port)
 
     def as_asked(self) -> Host:
         """What one approval covers: a web site whole, and anything else on one port."""

@@ -63,7 +63,7 @@ def hand_over(access: Access, proxy: Proxy, listeners: dict[str, int]) -> None:
     state = {
         "jobs": [vars(job) for job in jobs],
         "allowed": access.allowed_hosts(),
-        "answers": [[mark, host, answer] for (mark, host), answer in access.answers.items()],
+        "answers": {mark: list(answers.items()) for mark, answers in access.answers.items()},
         "sockets": list(access.own.sockets),
         "settings": proxy.settings,
         "password": proxy.password,
@@ -89,7 +89,8 @@ def main() -> None:
     jobs = [KeptJob(**fields) for fields in state["jobs"]]
     allowed = [Host(*host) for host in state["allowed"]]
     access = Access(allowed, grants=(), owns=lambda pid: any(job.owns(pid) for job in jobs))
-    access.answers = {(mark, Host(*host)): answer for mark, host, answer in state["answers"]}
+    for mark, answers in state["answers"].items():
+        access.answers[mark] = {Host(*host): answer for host, answer in answers}
     access.own.sockets.update(state["sockets"])
     proxy = Proxy(access, state["settings"], state["password"], socket.socket(fileno=state["door"]))
     for job in jobs:

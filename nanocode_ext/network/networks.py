@@ -33,7 +33,7 @@ def choose_network(app: App, agent: Agent) -> Network | None:
 
 def can_supervise() -> bool:
     try:
-        listener = Task(lambda: seccomp.install_with_listener(seccomp.supervising_filter(False))).result()
+        listener = Task(lambda: seccomp.supervise_thread(is_open=False)).result()
     except OSError:  # A process can have only one listener, and WSL2 or a container may have taken it.
         return False
     listener.file.close()
@@ -110,7 +110,7 @@ class Supervised(Proxied):
 
     def describe(self, is_open: bool) -> str:
         network = "network open" if is_open else "network: its own servers, and hosts you allow"
-        return f"{network}; signals: its own jobs"
+        return f"{network}; signals: its own jobs" if seccomp.can_hold_signals() else network
 
     def environment(self, job: Job) -> dict[str, str]:
         if not self._supervisor:  # Not in `confine`, as a thread made there would be confined too.
@@ -123,7 +123,7 @@ class Supervised(Proxied):
 
     def confine(self, job: Job) -> None:
         assert self._supervisor
-        self._supervisor.watch(seccomp.install_with_listener(seccomp.supervising_filter(job.is_open)), job)
+        self._supervisor.watch(seccomp.supervise_thread(job.is_open), job)
 
     def close(self, keep_jobs: bool) -> None:
         if supervisor := self._supervisor:

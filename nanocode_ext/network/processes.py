@@ -42,13 +42,15 @@ def read_field(path: str, name: str) -> list[str]:
 
 
 def program_name(thread: int) -> str:
-    """What the user would call the program: `pip`, also for `python -m pip`."""
+    """What the user would call the program: `pip`, also for `python -m pip` and `python bin/pip`."""
     with suppress(OSError, IndexError):
         pid = read_field(f"/proc/{thread}/status", "Tgid")[0]
         name = Path(f"/proc/{pid}/comm").read_text(errors="replace").split()[0]
         words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
-        if name.startswith("python") and words[1:2] == ["-m"]:
+        if name.startswith("python") and words[1] == "-m":
             name = words[2]
+        elif name.startswith(("python", "node")) and re.match(r"[^-]", words[1]):
+            name = os.path.basename(words[1])
         return re.sub(r"[^\w.+-]", "", name.partition("-remote-")[0])[:30]
     return "A command"
 

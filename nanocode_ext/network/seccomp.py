@@ -12,6 +12,7 @@ import functools
 import os
 import socket
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ MACHINES = {
         refused_32_bit_calls=(281, 37),
     ),
 }
+SIGNAL_CALLS = ("kill", "pidfd_send_signal")
 IO_URING_SETUP = 425
 FIRST_X32_CALL = 1 << 30
 LOCAL_FAMILIES = (1, 16, 38)  # Unix sockets, netlink and the kernel's cryptography.
@@ -107,9 +109,11 @@ def build_filter(machine: Machine, rules: dict[str, Code], limits_network: bool 
 
 
 @functools.cache
-def supervising_filter(is_open: bool) -> bytes:
-    """Hands over signals and `listen`, and unless the network is open, every call that names an address."""
-    rules = dict.fromkeys(("kill", "pidfd_send_signal", "listen"), decide(HAND_OVER))
+def supervising_filter(is_open: bool, with_signals: bool) -> bytes:
+    """Hands over `listen`, and unless the network is open, every call that names an address."""
+    rules = {"listen": decide(HAND_OVER)}
+    if with_signals:
+        rules |= dict.fromkeys(SIGNAL_CALLS, decide(HAND_OVER))
     if not is_open:
         rules |= dict.fromkeys(("connect", "sendmsg", "sendmmsg"), decide(HAND_OVER))
         no_address = load_argument(4) + when((0,), load_argument(4, half=1) + when((0,), decide(ALLOW)))
@@ -138,13 +142,21 @@ def install(code: bytes, flags: int = 0) -> int:
     return call_libc("syscall", MACHINES[os.uname().machine].seccomp, SET_FILTER, flags | SPEC_ALLOW, program)
 
 
-def install_with_listener(code: bytes) -> Listener:
+@functools.cache
+def can_hold_signals() -> bool:
+    """Before Linux 5.19, any signal fails a call that is being decided, which is too often for `kill`."""
     try:
-        return Listener(install(code, NEW_LISTENER | WAIT_KILLABLE))
+        call_libc(
+            "syscall", MACHINES[os.uname().machine].seccomp, SET_FILTER, NEW_LISTENER | WAIT_KILLABLE, 0
+        )
     except OSError as error:
-        if error.errno != errno.EINVAL:
-            raise
-        return Listener(install(code, NEW_LISTENER))  # Before Linux 5.19, any signal ends the wait.
+        return error.errno == errno.EFAULT  # It took the flags, and then missed the filter.
+    return False
+
+
+def supervise_thread(is_open: bool) -> Listener:
+    flags = NEW_LISTENER | (WAIT_KILLABLE if can_hold_signals() else 0)
+    return Listener(install(supervising_filter(is_open, can_hold_signals()), flags))
 
 
 # ---- Calls that were handed over ----
@@ -172,6 +184,7 @@ class Reply(NamedTuple):
 
 
 PROCEED, DONE = Reply(flags=CONTINUE), Reply()
+Later = Callable[[], Reply]  # A decision that has to wait, and so gets a thread of its own.
 
 
 class Listener:

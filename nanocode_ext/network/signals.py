@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
+import time
 
 from nanocode_ext.network.access import Command
 from nanocode_ext.network.processes import (
@@ -18,12 +20,14 @@ from nanocode_ext.network.processes import (
     program_name,
     read_field,
 )
-from nanocode_ext.network.seccomp import DONE, PROCEED, Call, Reply
+from nanocode_ext.network.seccomp import DONE, PROCEED, Call, Later, Reply
 
 OWN_GROUP, EVERY_PROCESS = 0, -1
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
+SECONDS_TO_END = 0.1
 
 
-def decide_signal(own: Ownership, job: Command, call: Call) -> Reply:
+def decide_signal(own: Ownership, job: Command, call: Call) -> Reply | Later:
     if has_own_namespace(call.thread, "pid"):  # Its ids are not ours, and name only what it started.
         return PROCEED
     target = call.integer(0) if call.name == "kill" else pid_behind(call)
@@ -36,12 +40,34 @@ def decide_signal(own: Ownership, job: Command, call: Call) -> Reply:
     processes = processes_named(target)
     if not processes:
         return Reply(errno.ESRCH)
-    if all(process.session == os.getsid(call.thread) for process in processes):
-        return PROCEED  # So that the receiver sees who sent it.
-    for process in processes:
+    others = [process for process in processes if process.session != os.getsid(call.thread)]
+    for process in others:
         if not (process.is_zombie or own.has_process(process)):
             return refuse_signal(job, f"process {process.pid} ({program_name(process.pid)})")
-    os.kill(target, call.integer(1))
+    number = call.integer(1)
+    if number in ENDING_SIGNALS and any(is_watched_by(process, call.thread) for process in processes):
+        return lambda: end_child(target, number)
+    if not others:
+        return PROCEED  # So that the receiver sees who sent it.
+    os.kill(target, number)
+    return DONE
+
+
+def is_watched_by(child: Process, pid: int) -> bool:
+    """Whether its end would interrupt that process, as it does a shell."""
+    if child.parent != pid:
+        return False
+    status = f"/proc/{pid}/status"
+    caught = int(read_field(status, "SigCgt")[0], 16)
+    return bool(caught & 1 << signal.SIGCHLD - 1) and read_field(status, "Threads") == ["1"]
+
+
+def end_child(target: int, number: int) -> Reply:
+    """Let SIGCHLD arrive during this call. It would fail the next one of `kill $a $b` in dash with EINTR."""
+    os.kill(target, number)
+    deadline = time.monotonic() + SECONDS_TO_END
+    while time.monotonic() < deadline and not all(process.is_zombie for process in processes_named(target)):
+        time.sleep(0.001)
     return DONE
 
 

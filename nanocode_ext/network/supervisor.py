@@ -9,9 +9,9 @@ import threading
 from contextlib import suppress
 
 from nanocode_ext.network.access import Access, Command
-from nanocode_ext.network.connections import DENIED, Connections, Question
+from nanocode_ext.network.connections import DENIED, Connections
 from nanocode_ext.network.orphans import reap_orphans
-from nanocode_ext.network.seccomp import Call, Listener, Reply
+from nanocode_ext.network.seccomp import SIGNAL_CALLS, Call, Later, Listener, Reply
 from nanocode_ext.network.signals import decide_signal
 
 REAP_SECONDS = 0.2
@@ -81,9 +81,9 @@ class Supervisor:
         self._access.proxy_users.pop(job.mark, None)
 
     def _handle(self, listener: Listener, job: Command, call: Call) -> None:
-        decision: Reply | Question
+        decision: Reply | Later
         try:
-            if call.name in ("kill", "pidfd_send_signal"):
+            if call.name in SIGNAL_CALLS:
                 decision = decide_signal(self._access.own, job, call)
             else:
                 decision = self._connections.decide(job, call)
@@ -98,8 +98,8 @@ class Supervisor:
             self._waiting[call] = listener
             threading.Thread(target=self._answer_later, args=(call, decision), daemon=True).start()
 
-    def _answer_later(self, call: Call, question: Question) -> None:
+    def _answer_later(self, call: Call, decide: Later) -> None:
         reply = DENIED
         with suppress(Exception):  # An approval that was cancelled is a no.
-            reply = question()
+            reply = decide()
         self._waiting.pop(call).answer(call, reply)

@@ -45,5 +45,5 @@ def is_exception(entry: str, host: Host) -> bool:
         return ipaddress.ip_address(host.name) in ipaddress.ip_network(entry, strict=False)
     with suppress(ValueError):
         domain = parse_host(entry.lstrip("*."))
-        return domain.covers(host) or Host(f"*.{domain.name}", domain.port).covers(host)
+        return f".{host.name}".endswith(f".{domain.name}") and domain.port in (None, host.port)
     return entry == "*"

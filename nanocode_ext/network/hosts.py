@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ipaddress
 import re
+import socket
+from contextlib import suppress
 from typing import NamedTuple
 
 LOCALHOST = "localhost"
@@ -49,6 +51,8 @@ def parse_host(text: str) -> Host:
 
 def usual_name(name: str) -> str:
     """Loopback has many spellings, and one approval covers them all."""
+    with suppress(OSError):
+        name = socket.inet_ntoa(socket.inet_aton(name))  # Such as 127.1
     try:
         address = parse_address(name)
     except ValueError:

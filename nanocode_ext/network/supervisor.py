@@ -31,9 +31,6 @@ class Supervisor:
         self._thread.start()
 
     def watch(self, listener: Listener, job: Command) -> None:
-        if not self._thread.is_alive():
-            listener.file.close()
-            raise OSError("The sandbox's supervisor has stopped. Restart nanocode.")
         self.watched[listener.file.fileno()] = listener, job
         self._events.register(listener.file, select.EPOLLIN)
 
@@ -52,27 +49,20 @@ class Supervisor:
             listener.file.close()
 
     def _serve(self) -> None:
-        try:
-            while self._serve_ready():
-                pass
-        except BaseException:
-            self.close_listeners()  # Or commands would wait for ever.
-            raise
-
-    def _serve_ready(self) -> bool:
-        ready = dict(self._events.poll(REAP_SECONDS if self._has_orphans else None))
-        if self._stop_signal in ready:
-            return False
-        for descriptor, events in ready.items():
-            listener, job = self.watched[descriptor]
-            if not events & select.EPOLLIN:
-                if events & select.EPOLLHUP:
+        timeout = REAP_SECONDS if self._has_orphans else None
+        while self._stop_signal not in (ready := dict(self._events.poll(timeout))):
+            if self._has_orphans:
+                reap_orphans()
+            for descriptor, events in ready.items():
+                listener, job = self.watched[descriptor]
+                try:
+                    if events & select.EPOLLHUP:
+                        self._forget(descriptor)
+                    elif events & select.EPOLLIN and (call := listener.receive()):
+                        self._handle(listener, job, call)
+                except Exception as error:  # Without its listener, the job fails where it would have hung.
+                    job.deny(f"The sandbox's supervisor failed, so this command has no network: {error!r}")
                     self._forget(descriptor)
-            elif call := listener.receive():
-                self._handle(listener, job, call)
-        if self._has_orphans:
-            reap_orphans()
-        return True
 
     def _forget(self, descriptor: int) -> None:
         self._events.unregister(descriptor)

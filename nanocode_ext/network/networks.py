@@ -114,10 +114,9 @@ class Supervised(Proxied):
 
     def environment(self, job: Job) -> dict[str, str]:
         if not self._supervisor:  # Not in `confine`, as a thread made there would be confined too.
-            has_orphans = orphans.who_may_read_memory() == "ancestors"
-            if has_orphans:
+            if orphans.who_may_read_memory() == "ancestors":
                 orphans.adopt_orphans()
-            self._supervisor = Supervisor(self._access, has_orphans)
+            self._supervisor = Supervisor(self._access)
         orphans.JOBS[job.mark] = job
         return super().environment(job)
 

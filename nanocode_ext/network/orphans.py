@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import os
 import subprocess
+import threading
+import time
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from nanocode import Job
 
 SET_CHILD_SUBREAPER = 36
+REAPER, REAP_SECONDS = "orphan-reaper", 0.05
 CAP_SYS_PTRACE = 1 << 19
 # Every agent's sandboxed jobs, by their marks: each has a `Popen` that waits for it.
 JOBS: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
@@ -39,14 +42,18 @@ def who_may_read_memory() -> str:
 
 def adopt_orphans() -> None:
     call_libc("prctl", SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if not any(thread.name == REAPER for thread in threading.enumerate()):
+        threading.Thread(target=reap_orphans, name=REAPER, daemon=True).start()
 
 
 def reap_orphans() -> None:
-    with suppress(OSError):
-        if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+    while True:
+        with suppress(OSError):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)  # Until any child has ended.
             for pid in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
                 if (child := find_process(int(pid))) and child.is_zombie and is_adopted(child):
                     os.waitpid(child.pid, os.WNOHANG)
+        time.sleep(REAP_SECONDS)  # That child may be someone else's to collect.
 
 
 def is_adopted(child: Process) -> bool:

@@ -10,19 +10,15 @@ from contextlib import suppress
 
 from nanocode_ext.network.access import Access, Command
 from nanocode_ext.network.connections import DENIED, Connections
-from nanocode_ext.network.orphans import reap_orphans
 from nanocode_ext.network.seccomp import SIGNAL_CALLS, Call, Later, Listener, Reply
 from nanocode_ext.network.signals import decide_signal
 
-REAP_SECONDS = 0.2
-
 
 class Supervisor:
-    def __init__(self, access: Access, has_orphans: bool = False, trusts_unreadable: bool = False) -> None:
+    def __init__(self, access: Access, trusts_unreadable: bool = False) -> None:
         self.watched: dict[int, tuple[Listener, Command]] = {}
         self._access = access
         self._connections = Connections(access, trusts_unreadable)
-        self._has_orphans = has_orphans
         self._waiting: dict[Call, Listener] = {}
         self._events = select.epoll()
         self._stop_signal = os.eventfd(0)
@@ -49,10 +45,7 @@ class Supervisor:
             listener.file.close()
 
     def _serve(self) -> None:
-        timeout = REAP_SECONDS if self._has_orphans else None
-        while self._stop_signal not in (ready := dict(self._events.poll(timeout))):
-            if self._has_orphans:
-                reap_orphans()
+        while self._stop_signal not in (ready := dict(self._events.poll())):
             for descriptor, events in ready.items():
                 listener, job = self.watched[descriptor]
                 try:

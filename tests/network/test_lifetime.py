@@ -76,7 +76,8 @@ def test_without_a_listener_the_network_is_closed_on_every_landlock(
     assert works(agent, connect(users_server.port), access="network")
 
 
-def test_adopted_jobs_are_reaped_and_no_exit_status_is_stolen(make_agent, monkeypatch):
+def test_adopted_jobs_are_reaped_and_no_exit_status_is_stolen(make_agent, monkeypatch, request):
+    request.addfinalizer(lambda: seccomp.call_libc("prctl", orphans.SET_CHILD_SUBREAPER, 0, 0, 0, 0))
     monkeypatch.setattr(orphans, "who_may_read_memory", lambda: "ancestors")
     agent = make_agent()
     with subprocess.Popen(["sh", "-c", "exit 3"], start_new_session=True) as unrelated:
@@ -106,7 +107,7 @@ def test_kept_jobs_go_on_working_under_the_same_rules(users_proxy, make_agent, p
     pages = (project / "page").read_text()
     assert pages.startswith("minethe user's page403")
     assert pages.count("the user's page") == (1 if orphans.who_may_read_memory() == "anyone" else 2)
-    wait_until(lambda: orphans.reap_orphans() or not is_listening(proxy_port))
+    wait_until(lambda: not is_listening(proxy_port))
 
 
 # ---- The filters of each architecture, run here on paper ----

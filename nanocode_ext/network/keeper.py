@@ -18,9 +18,8 @@ from typing import Any
 
 from nanocode_ext.network.access import Access
 from nanocode_ext.network.hosts import Host
-from nanocode_ext.network.orphans import who_may_read_memory
 from nanocode_ext.network.proxy import Proxy
-from nanocode_ext.network.seccomp import Listener
+from nanocode_ext.network.seccomp import Listener, who_may_read_memory
 from nanocode_ext.network.supervisor import Supervisor
 
 START = "import sys; sys.path.insert(0, sys.argv[1]); from nanocode_ext.network.keeper import main; main()"

@@ -23,21 +23,8 @@ if TYPE_CHECKING:
 
 SET_CHILD_SUBREAPER = 36
 REAPER, REAP_SECONDS = "orphan-reaper", 0.05
-CAP_SYS_PTRACE = 1 << 19
 # Every agent's sandboxed jobs, by their marks: each has a `Popen` that waits for it.
 JOBS: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
-
-
-def who_may_read_memory() -> str:
-    """`anyone` of the same user, only `ancestors`, or `nobody`."""
-    try:
-        level = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
-    except OSError:
-        return "anyone"
-    is_privileged = int(read_field("/proc/self/status", "CapEff")[0], 16) & CAP_SYS_PTRACE
-    if level == 0 or (is_privileged and level < 3):
-        return "anyone"
-    return "ancestors" if level == 1 else "nobody"
 
 
 def adopt_orphans() -> None:

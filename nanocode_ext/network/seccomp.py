@@ -10,11 +10,11 @@ import errno
 import fcntl
 import functools
 import os
-import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 
 class Machine(NamedTuple):
@@ -44,13 +44,14 @@ SIGNAL_CALLS = ("kill", "pidfd_send_signal")
 IO_URING_SETUP = 425
 FIRST_X32_CALL = 1 << 30
 LOCAL_FAMILIES = (1, 16, 38)  # Unix sockets, netlink and the kernel's cryptography.
+INTERNET_FAMILIES, STREAM_AND_DATAGRAM, DEFAULT_TCP_AND_UDP = (2, 10), (1, 2), (0, 6, 17)
 
 LOAD, AND, JUMP_IF_EQUAL, JUMP_IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16  # Offsets in `struct seccomp_data`.
 ALLOW, HAND_OVER, FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 SET_FILTER, SPEC_ALLOW, NEW_LISTENER, WAIT_KILLABLE = 1, 1 << 2, 1 << 3, 1 << 5
 RECEIVE, SEND, CONTINUE = 0xC0502100, 0xC0182101, 1
-SET_NO_NEW_PRIVS = 38
+SET_NO_NEW_PRIVS, CAP_SYS_PTRACE = 38, 1 << 19
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 Code = list[bytes]
@@ -118,11 +119,11 @@ def supervising_filter(is_open: bool, with_signals: bool) -> bytes:
         rules |= dict.fromkeys(("connect", "sendmsg", "sendmmsg"), decide(HAND_OVER))
         no_address = load_argument(4) + when((0,), load_argument(4, half=1) + when((0,), decide(ALLOW)))
         rules["sendto"] = no_address + decide(HAND_OVER)
-        tcp_or_udp = load_argument(2) + when((0, socket.IPPROTO_TCP, socket.IPPROTO_UDP), decide(ALLOW))
+        tcp_or_udp = load_argument(2) + when(DEFAULT_TCP_AND_UDP, decide(ALLOW))
         kind = load_argument(1) + instruction(AND, 0xF)
-        internet = kind + when((socket.SOCK_STREAM, socket.SOCK_DGRAM), tcp_or_udp)
+        internet = kind + when(STREAM_AND_DATAGRAM, tcp_or_udp)
         family = load_argument(0) + when(LOCAL_FAMILIES, decide(ALLOW))
-        rules["socket"] = family + when((socket.AF_INET, socket.AF_INET6), internet) + decide(HAND_OVER)
+        rules["socket"] = family + when(INTERNET_FAMILIES, internet) + decide(HAND_OVER)
     return build_filter(MACHINES[os.uname().machine], rules, limits_network=not is_open)
 
 
@@ -160,6 +161,18 @@ def supervise_thread(is_open: bool) -> Listener:
 
 
 # ---- Calls that were handed over ----
+
+
+def who_may_read_memory() -> Literal["anyone", "ancestors", "nobody"]:
+    """Which of the user's processes may read another's memory, where the addresses in its calls are."""
+    try:
+        level = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
+    except OSError:
+        return "anyone"
+    capabilities = Path("/proc/self/status").read_bytes().partition(b"CapEff:")[2].split()[0]
+    if level == 0 or (level < 3 and int(capabilities, 16) & CAP_SYS_PTRACE):
+        return "anyone"
+    return "ancestors" if level == 1 else "nobody"
 
 
 class Call(NamedTuple):

@@ -30,19 +30,15 @@ class Supervisor:
         self.watched[listener.file.fileno()] = listener, job
         self._events.register(listener.file, select.EPOLLIN)
 
-    def stop(self) -> None:
-        """Stop answering. The listeners stay open, so that another process can take them over."""
+    def stop(self) -> list[tuple[Listener, Command]]:
+        """Stop answering. Returns the listeners, still open, so that another process can take them over."""
         os.eventfd_write(self._stop_signal, 1)
         self._thread.join()
         for call, listener in list(self._waiting.items()):
             listener.answer(call, DENIED)
         self._events.close()
         os.close(self._stop_signal)
-
-    def close_listeners(self) -> None:
-        while self.watched:
-            listener, _ = self.watched.popitem()[1]
-            listener.file.close()
+        return list(self.watched.values())
 
     def _serve(self) -> None:
         while self._stop_signal not in (ready := dict(self._events.poll())):

@@ -1,6 +1,7 @@
 """What holds where there is no supervisor, when it fails, and after nanocode has ended."""
 
 import os
+import socket
 import struct
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from support import ROOT, wait_until
 
 import nanocode
-from nanocode_ext.network import connections, networks, orphans, seccomp
+from nanocode_ext.network import connections, networks, orphans, seccomp, services
 from nanocode_ext.network.processes import find_process
 
 from .commands import connect, needs, needs_supervisor, python, run, serve, start_server, works
@@ -23,11 +24,12 @@ def open_listeners():
 
 
 def is_listening(port):
-    return subprocess.run(["curl", "-s", f"127.0.0.1:{port}"], capture_output=True).returncode == 0
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(port))) == 0
 
 
 def test_starting_imports_nothing_slow(project):
-    code = "import sys, nanocode; nanocode.App([]); import nanocode_ext.network.networks; print(*sys.modules)"
+    code = "import sys, nanocode; nanocode.App([]); import nanocode_ext.network.services; print(*sys.modules)"
     options = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(ROOT)}, "text": True}
     modules = subprocess.check_output([sys.executable, "-c", code], **options).split()
     assert "nanocode_ext.network.proxy" in modules and not {"asyncio", "ssl", "http.server"} & set(modules)
@@ -78,7 +80,7 @@ def test_without_a_listener_the_network_is_closed_on_every_landlock(
 
 def test_adopted_jobs_are_reaped_and_no_exit_status_is_stolen(make_agent, monkeypatch, request):
     request.addfinalizer(lambda: seccomp.call_libc("prctl", orphans.SET_CHILD_SUBREAPER, 0, 0, 0, 0))
-    monkeypatch.setattr(orphans, "who_may_read_memory", lambda: "ancestors")
+    monkeypatch.setattr(services, "who_may_read_memory", lambda: "ancestors")
     agent = make_agent()
     with subprocess.Popen(["sh", "-c", "exit 3"], start_new_session=True) as unrelated:
         for start in ("", "setsid "):
@@ -106,7 +108,7 @@ def test_kept_jobs_go_on_working_under_the_same_rules(users_proxy, make_agent, p
     (project / "go").write_text("\n")
     pages = (project / "page").read_text()
     assert pages.startswith("minethe user's page403")
-    assert pages.count("the user's page") == (1 if orphans.who_may_read_memory() == "anyone" else 2)
+    assert pages.count("the user's page") == (1 if seccomp.who_may_read_memory() == "anyone" else 2)
     wait_until(lambda: not is_listening(proxy_port))
 
 

@@ -18,7 +18,15 @@ def setup(app: App) -> None:
         return choose_network(app, agent)
 
     about = "let sandboxed commands reach this host, such as *.example.com or localhost:5432"
-    app.flag("--allow-host", metavar="HOST", action="append", default=[], type=checked_host, help=about)
+    app.flag(
+        "--allow-host",
+        metavar="HOST",
+        action="append",
+        default=[],
+        type=checked_host,
+        help=about,
+        preference=True,
+    )
     app.network(make)
 
 

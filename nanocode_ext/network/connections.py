@@ -54,10 +54,8 @@ class Connections:
         if (str(address), port) == ("127.0.0.1", access.proxy_port):
             access.proxy_users[job.mark] = program_name(call.thread)
             return PROCEED
-        if access.allows(job, host) or access.allows(job, Host(str(address), port)):
-            return PROCEED
         whose = access.whose(socket.IPPROTO_TCP, address, port) if is_local else "other"
-        if whose == "own":
+        if whose == "own" or access.allows(job, host) or access.allows(job, Host(str(address), port)):
             return PROCEED
         if whose == "nobody":  # Not left to the kernel, whose firewall may pass a port on to a container.
             return Reply(errno.ECONNREFUSED)
@@ -70,9 +68,8 @@ class Connections:
         """Nobody is asked about a datagram: most are for discovery, and their senders do well without."""
         is_local = is_loopback(address)
         host = Host(LOCALHOST if is_local else str(address), port)
-        if self._access.allows(job, host):
-            return PROCEED
-        if is_local and self._access.whose(socket.IPPROTO_UDP, address, port) != "other":
+        whose = self._access.whose(socket.IPPROTO_UDP, address, port) if is_local else "other"
+        if whose != "other" or self._access.allows(job, host):
             return PROCEED
         if port == DNS_PORT:
             return refuse_lookup(job, call)

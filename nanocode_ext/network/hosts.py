@@ -16,9 +16,8 @@ COMPANIONS = {
     "index.crates.io": "static.crates.io",
     "proxy.golang.org": "sum.golang.org",
 }
-HOST_AND_PORT = (
-    r"(?:(?P<name>(?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?|\[(?P<address>[\da-f:.]+)\])(?::(?P<port>\d+))?"
-)
+NAME = r"(?P<name>(\*\.)?[\w-]+(\.[\w-]+)*)\.?"
+HOST_AND_PORT = rf"({NAME}|\[(?P<address>[\da-f:.]+)\])(:(?P<port>\d+))?"
 
 
 class Host(NamedTuple):
@@ -40,13 +39,13 @@ class Host(NamedTuple):
 
 
 def parse_host(text: str) -> Host:
-    match = re.fullmatch(HOST_AND_PORT, text.lower(), re.ASCII)
-    if not match or not 0 < int(match["port"] or 1) < 1 << 16:
-        raise ValueError(
-            f"'{text}' is not a host. Write it like example.com, *.example.com or localhost:5432."
-        )
-    name = str(ipaddress.IPv6Address(match["address"])) if match["address"] else match["name"]
-    return Host(usual_name(name), int(match["port"]) if match["port"] else None)
+    with suppress(ValueError):
+        if match := re.fullmatch(HOST_AND_PORT, text.lower(), re.ASCII):
+            name = match["name"] or str(ipaddress.IPv6Address(match["address"]))
+            port = int(match["port"]) if match["port"] else None
+            if port is None or 0 < port < 1 << 16:
+                return Host(usual_name(name), port)
+    raise ValueError(f"'{text}' is not a host. Write it like example.com, *.example.com or localhost:5432.")
 
 
 def usual_name(name: str) -> str:

@@ -489,7 +489,7 @@ CORE_HELPERS = {
     "denials": "FILE_DENIAL MAYBE_DENIED NETWORK_DENIAL Job Policy Shell within",
     "commands": "UNKNOWN CommandJudge ShellParser",
     "files": "open_private replace_file some_paths syntax_problem unified_diff walk",
-    "processes": "Ends Task watch_for_exit",
+    "processes": "Ends Job Network Task watch_for_exit",
     "models": "MODELS Model PROVIDERS Price command_model",
     "runner": "Ending Input Runner resume_as_asked",
     "jobs": "mark_of",

@@ -44,6 +44,12 @@ def agent(make_agent):
 
 
 @pytest.fixture
+def core_alone(monkeypatch):
+    """The rules of a lone nanocode.py. tests/network/ has those of the extension that refines them."""
+    monkeypatch.setattr(nanocode.App, "network", lambda app, make: None)
+
+
+@pytest.fixture
 def outside(scratch_home):
     (scratch_home / "notes").mkdir()
     (scratch_home / "notes/file").write_text("kept")
@@ -178,6 +184,7 @@ def test_a_shell_planted_on_the_path_never_runs_outside_the_sandbox(agent, outsi
 
 
 @since(6)
+@pytest.mark.usefixtures("core_alone")
 def test_other_processes_cannot_be_signalled(agent, bystander):
     assert not works(agent, "kill -0 $PPID")
     assert "exit status" in run(agent, f"kill {bystander.pid}")
@@ -186,6 +193,7 @@ def test_other_processes_cannot_be_signalled(agent, bystander):
 
 @needs_sandbox
 @pytest.mark.parametrize("form", ["kill -- -{group}", "kill {pid}", "kill -9 {pid}", "kill -s TERM {pid}"])
+@pytest.mark.usefixtures("core_alone")
 def test_its_own_background_job_is_stopped_without_a_question(agent, form):
     group, pid = run(agent, "sleep 600 > /dev/null 2>&1 & echo $$ $!").split()[:2]
     assert run(agent, form.format(group=group, pid=pid)) == "[no output]"
@@ -201,6 +209,7 @@ def test_stopping_a_job_gives_the_rest_of_the_command_no_more_access(agent, outs
 
 
 @since(4)
+@pytest.mark.usefixtures("core_alone")
 def test_tcp_needs_the_network_flag(agent, make_agent, connect):
     assert not works(agent, connect)
     assert not works(agent, python("import socket; socket.create_server(('127.0.0.1', 0))"))
@@ -209,6 +218,7 @@ def test_tcp_needs_the_network_flag(agent, make_agent, connect):
 
 
 @since(10)
+@pytest.mark.usefixtures("core_alone")
 def test_udp_needs_the_network_flag(agent, make_agent, send):
     assert not works(agent, send) and works(make_agent(flags=["--network"]), send)
 
@@ -228,6 +238,7 @@ def test_a_unix_socket_outside_cannot_be_reached(agent, outside, monkeypatch):
 @since(4)
 @pytest.mark.parametrize(("always", "questions"), [(False, 2), (True, 1)])
 @pytest.mark.parametrize("access", ["network", "full"])
+@pytest.mark.usefixtures("core_alone")
 def test_more_access_is_asked_for_once_or_for_the_session(make_agent, connect, access, always, questions):
     agent = make_agent(answer=nanocode.Answer(True, always))
     assert works(agent, connect, access=access)
@@ -382,6 +393,7 @@ def test_always_covers_only_the_stake_that_was_shown(make_agent, monkeypatch):
 
 
 @pytest.mark.parametrize("version", range(1, LANDLOCK + 1))
+@pytest.mark.usefixtures("core_alone")
 def test_each_landlock_version_enforces_what_it_says(
     make_agent, monkeypatch, outside, connect, send, bystander, version
 ):

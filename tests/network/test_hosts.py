@@ -76,6 +76,11 @@ def test_allow_host_takes_a_wildcard(users_proxy, make_agent):
     assert "does not allow badexample.test" in run(agent, "curl -s http://badexample.test")
 
 
+def test_hosts_can_be_allowed_in_a_setting(users_proxy, make_agent, monkeypatch):
+    monkeypatch.setenv("NANOCODE_ALLOW_HOST", "a.example.test,localhost:5432")
+    assert run(make_agent(answer=False), "curl -s http://a.example.test") == PAGE
+
+
 def test_a_job_that_nobody_could_be_asked_about_is_asked_about_later(users_proxy, make_agent, project):
     agent = make_agent()
     fetch = "read < go; curl -s http://a.example.test > page"

@@ -14,7 +14,7 @@ import nanocode
 from nanocode_ext.network import connections, networks, orphans, seccomp, services
 from nanocode_ext.network.processes import find_process
 
-from .commands import connect, needs, needs_supervisor, python, run, serve, start_server, works
+from .commands import connect, needs, needs_supervisor, python, run, serve, start_server, titles, works
 
 pytestmark = [needs_supervisor, needs("curl")]
 
@@ -63,19 +63,39 @@ def test_inside_another_supervisor_only_a_plain_filter_can_be_had():
     assert nanocode.Task(nested).result() == (False, True)
 
 
-@pytest.mark.parametrize("version", [1, 3, 4])
-def test_without_a_listener_the_network_is_closed_on_every_landlock(
-    make_agent, users_server, monkeypatch, version
-):
+@pytest.fixture(params=[1, 3, 4])
+def older_landlock(request, monkeypatch):
     sandbox = nanocode.Landlock()
-    sandbox.version = min(version, sandbox.version)
+    sandbox.version = min(request.param, sandbox.version)
     monkeypatch.setattr(nanocode, "find_sandbox", lambda: sandbox)
+
+
+def test_the_rules_do_not_depend_on_landlock(older_landlock, agent, project, users_server, bystander):
+    banner = agent.workspace.shell.describe()
+    assert "its own servers, and hosts you allow" in banner and "open" not in banner
+    assert works(agent, connect(start_server(agent, project, serve("mine"))[1]))
+    assert not works(agent, connect(users_server.port))
+    assert works(agent, f"kill -0 {bystander.pid}") == ("signals" not in banner)
+
+
+def test_without_a_listener_the_network_is_closed(older_landlock, make_agent, users_server, monkeypatch):
     monkeypatch.setattr(networks, "can_supervise", lambda: False)
     agent = make_agent()
+    assert agent.workspace.shell.describe().endswith("no network, not even localhost")
     assert not works(agent, connect(users_server.port)) and not agent.questions
     assert not works(agent, python("import socket; socket.socket(type=socket.SOCK_DGRAM)"))
     assert works(agent, python("import socket; socket.socket(socket.AF_UNIX)"))
     assert works(agent, connect(users_server.port), access="network")
+
+
+def test_the_proxy_serves_without_a_supervisor_as_on_macos(users_proxy, make_agent, monkeypatch):
+    monkeypatch.setattr(networks, "choose_network", networks.Proxied)
+    sandbox = nanocode.Landlock()
+    sandbox.version = min(3, sandbox.version)  # It leaves loopback open, as the macOS profile does.
+    monkeypatch.setattr(nanocode, "find_sandbox", lambda: sandbox)
+    agent = make_agent()
+    assert run(agent, "curl -s http://a.example.test") == "the user's page"
+    assert titles(agent) == ["A command wants a.example.test. Allow it?"]
 
 
 def test_adopted_jobs_are_reaped_and_no_exit_status_is_stolen(make_agent, monkeypatch, request):

@@ -53,7 +53,8 @@ class Request(NamedTuple):
         return Host(host.name, host.port or (80 if url.scheme == "http" else 443))
 
     def path(self) -> str:
-        return urlsplit(self.target)._replace(scheme="", netloc="").geturl() or "/"
+        url = urlsplit(self.target)
+        return (url.path or "/") + (f"?{url.query}" if url.query else "")
 
     def forwarded(self, target: str, more_headers: list[str]) -> bytes:
         headers = [line for line in self.headers if line.partition(":")[0].lower() not in HOP_HEADERS]

@@ -11,6 +11,7 @@ import hmac
 import select
 import socket
 import threading
+import time
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,7 +20,7 @@ from urllib.parse import urlsplit
 
 from nanocode_ext.network.access import Access, Command
 from nanocode_ext.network.hosts import LOCALHOST, Host, parse_address, parse_host
-from nanocode_ext.network.servers import is_loopback, is_this_machine
+from nanocode_ext.network.servers import Address, is_this_machine
 from nanocode_ext.network.upstream import find_upstream
 
 # Yarn 2 and later read only their own.
@@ -99,9 +100,10 @@ class Proxy:
         events.register(self.door, select.POLLIN)
         events.register(self._stop_signal, select.POLLIN)
         while self._stop_signal.fileno() not in dict(events.poll()):
-            with suppress(OSError):
-                client, _ = self.door.accept()
-                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+            try:
+                threading.Thread(target=self._serve, args=(self.door.accept()[0],), daemon=True).start()
+            except (OSError, RuntimeError):  # Out of descriptors or threads, until some connections end.
+                time.sleep(0.1)
 
     def _serve(self, client: socket.socket) -> None:
         with client, suppress(OSError):
@@ -129,11 +131,12 @@ class Proxy:
     def _open(self, job: Command, request: Request, client: socket.socket) -> socket.socket:
         """Connect, and send the request on. A name is allowed before it is looked up, as a lookup leaks."""
         host = request.host()
-        if host.name != LOCALHOST:
+        is_here = names_this_machine(host)
+        if not is_here:
             self._require(job, host)
         scheme = "https" if request.is_tunnel else "http"
         try:
-            upstream = None if host.name == LOCALHOST else find_upstream(self.settings, scheme, host)
+            upstream = None if is_here else find_upstream(self.settings, scheme, host)
             server = socket.create_connection(upstream.address, CONNECT_SECONDS) if upstream else None
             server = server or self._connect(job, host)
         except (OSError, ValueError) as error:
@@ -154,21 +157,31 @@ class Proxy:
         failure: Exception = Refusal(f"502 Nothing listens at {host}")
         for *_, place in socket.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM):
             address, port = parse_address(str(place[0])), int(place[1])
-            if is_loopback(address) or (str(address) != host.name and is_this_machine(address)):
-                whose = self._access.whose(socket.IPPROTO_TCP, address, port)
-                if whose == "nobody" and not self._access.allows(job, Host(LOCALHOST, port)):
-                    continue
-                if whose == "other":
-                    self._require(job, Host(LOCALHOST, port))
+            if not is_this_machine(address):
+                self._require(job, host)
+            elif not self._may_reach_here(job, address, port):
+                continue
             try:
                 return socket.create_connection((str(address), port), CONNECT_SECONDS)
             except OSError as error:
                 failure = error
         raise failure
 
+    def _may_reach_here(self, job: Command, address: Address, port: int) -> bool:
+        whose = self._access.whose(socket.IPPROTO_TCP, address, port)
+        if whose == "other":
+            self._require(job, Host(LOCALHOST, port))
+        return whose != "nobody" or self._access.allows(job, Host(LOCALHOST, port))
+
     def _require(self, job: Command, host: Host) -> None:
         if not self._access.request(job, self._access.proxy_users.get(job.mark, "A command"), host):
             raise Refusal(f"403 The sandbox does not allow {host.as_asked()}")
+
+
+def names_this_machine(host: Host) -> bool:
+    with suppress(ValueError):
+        return is_this_machine(parse_address(host.name))
+    return host.name in (LOCALHOST, socket.gethostname().lower())
 
 
 def read_request(client: socket.socket) -> Request:

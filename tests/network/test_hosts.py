@@ -100,8 +100,11 @@ def test_a_large_body_passes_both_ways(users_server, make_agent, project):
     assert line == "POST /upload?a=1 HTTP/1.1" and "Proxy-Authorization" not in headers
 
 
-@pytest.mark.parametrize("name", ["localhost", "127.1", "app.localhost", "0.0.0.0", "alias.example.test"])
+@pytest.mark.parametrize(
+    "name", ["localhost", "127.1", "a.localhost", "0.0.0.0", "box", "alias.example.test"]
+)
 def test_the_proxy_is_no_way_round_the_loopback_rule(make_agent, project, users_server, monkeypatch, name):
+    monkeypatch.setattr(socket, "gethostname", lambda: "Box")
     look_up = socket.getaddrinfo
     monkeypatch.setattr(
         socket, "getaddrinfo", lambda host, *rest, **more: look_up("127.0.0.1", *rest, **more)

@@ -12,19 +12,25 @@ from typing import NamedTuple
 
 class Process(NamedTuple):
     pid: int
-    is_zombie: bool
+    state: bytes
     parent: int
     group: int
     session: int
     started: int
 
+    @property
+    def is_zombie(self) -> bool:
+        return self.state == b"Z"
+
+    @property
+    def is_busy(self) -> bool:
+        return self.state in (b"R", b"D")
+
 
 def find_process(pid: int) -> Process | None:
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return Process(
-            pid, fields[0] == b"Z", int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19])
-        )
+        return Process(pid, fields[0], int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19]))
     except (OSError, IndexError):
         return None
 

@@ -24,7 +24,7 @@ from nanocode_ext.network.seccomp import DONE, PROCEED, Call, Later, Reply
 
 OWN_GROUP, EVERY_PROCESS = 0, -1
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
-SECONDS_TO_END = 0.1
+SECONDS_TO_END, SECONDS_IF_BUSY = 0.1, 2
 
 
 def decide_signal(own: Ownership, job: Command, call: Call) -> Reply | Later:
@@ -65,8 +65,11 @@ def is_watched_by(child: Process, pid: int) -> bool:
 def end_child(target: int, number: int) -> Reply:
     """Let SIGCHLD arrive during this call. It would fail the next one of `kill $a $b` in dash with EINTR."""
     os.kill(target, number)
-    deadline = time.monotonic() + SECONDS_TO_END
-    while time.monotonic() < deadline and not all(process.is_zombie for process in processes_named(target)):
+    started = time.monotonic()
+    while living := [process for process in processes_named(target) if not process.is_zombie]:
+        is_busy = any(process.is_busy for process in living)  # It may not have had its turn yet.
+        if time.monotonic() - started > (SECONDS_IF_BUSY if is_busy else SECONDS_TO_END):
+            break
         time.sleep(0.001)
     return DONE
 

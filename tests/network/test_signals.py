@@ -63,4 +63,4 @@ def test_a_process_that_has_ended_is_no_denial(agent):
 
 def test_a_shell_stops_several_children_at_once(agent):
     script = "sleep 600 & a=$!; sleep 600 & b=$!; sleep 600 & sleep 0.02; kill $a $b $!"
-    assert works(agent, f"(for _ in $(seq 10); do sh -c '{script}' || exit; done)")
+    assert run(agent, f"for _ in $(seq 10); do sh -c '{script}' && printf .; done").startswith("." * 10)

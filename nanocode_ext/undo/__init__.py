@@ -1,12 +1,24 @@
-"""/undo and /diff: keeps what each turn changed, by commands too."""
+"""/undo, /diff and /kept: records what each turn changed, by commands too, and takes it back without loss."""
 
 from __future__ import annotations
 
-from nanocode import App
-from nanocode_ext.undo.recorder import TurnRecorder
+from nanocode import Agent, App, Recorder
 
 __all__ = ["setup"]
 
 
 def setup(app: App) -> None:
-    app.recorder(lambda agent: TurnRecorder(agent, app.project_state_folder))
+    def make_recorder(agent: Agent) -> Recorder:
+        from nanocode_ext.undo.recorder import TurnRecorder
+
+        return TurnRecorder(app, agent)
+
+    def kept(agent: Agent, argument: str) -> str:
+        """[N | restore N [PATH]]: list or bring back what undo removed or overwrote"""
+        from nanocode_ext.undo.kept import run_kept
+        from nanocode_ext.undo.recorder import keeper_for
+
+        return run_kept(keeper_for(app, agent), argument)
+
+    app.recorder(make_recorder)
+    app.command("kept", kept)

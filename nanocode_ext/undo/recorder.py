@@ -1,78 +1,238 @@
-"""Connects an agent's gate to the checkpoint store. A store that fails never fails the turn."""
-
-from __future__ import annotations
+"""Connects an agent's gate to the recording of its turns. A store that fails never fails the turn."""
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from nanocode import Agent, Cancel, Change, clip
+from nanocode import Agent, App, Cancel, Cancelled, Change, Task
+from nanocode_ext.undo import format1
+from nanocode_ext.undo.diff import diff_of
+from nanocode_ext.undo.entries import CLOCK_SLACK
+from nanocode_ext.undo.holding import Holding
+from nanocode_ext.undo.journal import Journal, drop_old_journals, is_live, journal_path, read_calls
+from nanocode_ext.undo.keeper import Keeper
+from nanocode_ext.undo.record import Record
+from nanocode_ext.undo.recording import Recording, save_project
+from nanocode_ext.undo.scanner import Scanner, Tick
+from nanocode_ext.undo.store import Store
+from nanocode_ext.undo.targets import call_of_command, call_of_write
+from nanocode_ext.undo.travel import Leg, Travel, listed
 
-if TYPE_CHECKING:
-    from nanocode_ext.undo.store import Checkpoints
+RESCAN_LIMIT = 20_000  # Up to this many entries, a command waits for a look at what the user has changed.
+QUIET_SECONDS = 0.5  # A longer wait shows its progress.
+
+
+def keeper_for(app: App, agent: Agent) -> Keeper:
+    return Keeper(
+        agent.project, [agent.project, *agent.workspace.shell.added], Holding(app.project_state_folder)
+    )
 
 
 class TurnRecorder:
-    def __init__(self, agent: Agent, folder: Path) -> None:
-        self._agent, self._folder = agent, folder
-        self._shell = agent.workspace.shell
-        self._has_changes = self._has_failed = False
+    def __init__(self, app: App, agent: Agent) -> None:
+        self._app, self._agent, self._shell = app, agent, agent.workspace.shell
+        self._store = Store(app.project_state_folder, agent.notify)
+        self._lock = threading.RLock()
+        self._stop_background = Cancel()
+        self._is_warm = False
+        self._open: tuple[Recording, Journal] | None = None
+        self._running = self._idle_since = 0
+        self._had_jobs = self._has_warned = False
+        agent.on_close(self._close)
 
     @functools.cached_property
-    def _store(self) -> Checkpoints:
-        from nanocode_ext.undo.store import Checkpoints
+    def _scanner(self) -> Scanner:
+        return Scanner(self._agent.project, self._shell.added, self._shell.hidden, self._store)
 
-        return Checkpoints(self._agent.project, self._folder, self._shell.hidden)
+    # ---- While the model thinks ----
+
+    def _in_background(self, work: Callable[[Tick], None]) -> None:
+        """Nothing ever waits for this work. It is stopped, and what it has read need not be read again."""
+        self._stop_background.set()
+        stop = self._stop_background = Cancel()
+
+        def run() -> None:
+            with suppress(Cancelled, OSError):
+                stop.sleep(CLOCK_SLACK / 1e9)  # The request goes out first.
+                with self._lock:
+                    stop.check()
+                    work(every_so_often(stop.check))
+
+        Task(run)
+
+    def _warm_up(self, tick: Tick) -> None:
+        with self._store.in_use():
+            save_project(self._scanner, tick)
+        self._is_warm = True
+
+    def _close(self) -> None:
+        self._stop_background.set()
+        if self._lock.acquire(timeout=0.2):  # Time enough to end a write to the store.
+            self._lock.release()
+
+    def _progress(self, cancel: Cancel) -> Tick:
+        shown = time.monotonic()
+
+        def show() -> None:
+            nonlocal shown
+            cancel.check()
+            if time.monotonic() - shown > QUIET_SECONDS:
+                shown = time.monotonic()
+                count = f" ({self._scanner.files_read:,} files read)" if self._scanner.files_read else ""
+                self._agent.emit({"type": "request", "text": f"Checkpointing for undo{count}"})
+
+        return every_so_often(show)
+
+    # ---- A turn ----
 
     def begin(self, turn: str) -> None:
-        self._has_changes = self._has_failed = False
+        self._has_warned = False
+        if not self._is_warm:
+            self._in_background(self._warm_up)
 
     @contextmanager
-    def changing(self, turn: str, change: Change | None, cancel: Cancel, command: str) -> Iterator[None]:
-        self._has_changes = True
-        try:
-            if not self._has_failed:
-                path = change.path if change else None
-                self._store.before_change(turn, path, self._shell.has_background_jobs())
-        except OSError as error:
-            self._has_failed = True
-            self._agent.notify(f"Undo may not cover this turn: {error}")
+    def changing(self, turn: str, change: Change | None, cancel: Cancel, command: str = "") -> Iterator[None]:
+        name = self._scanner.name_of(change.path) if change else None
+        call = call_of_write(name) if name else call_of_command(command, self._agent.project)
+        self._stop_background.set()
+        with self._lock:
+            with self._warning_of_failure():
+                self._prepare(turn, name, self._progress(cancel))
+            number = self._open[1].begin(call) if self._open else None
+            self._running += 1
         try:
             yield
         finally:
-            if not self._has_failed:
-                self._store.after_change()
+            with self._lock:
+                self._running -= 1
+                if number is not None:
+                    self._end_call(number, name)
+
+    def _prepare(self, turn: str, name: str | None, tick: Tick) -> None:
+        if not self._open:
+            journal = Journal(journal_path(self._store.folder, turn))
+            self._open = Recording(turn, self._scanner, journal.calls), journal
+        recording = self._open[0]
+        has_been_idle = not self._running and time.time_ns() - self._idle_since > CLOCK_SLACK
+        if name:
+            recording.watch(name, tick, self._had_jobs)
+        elif not recording.is_scanned:
+            recording.scan_for_commands(tick)
+            self._is_warm = True
+        elif has_been_idle and len(recording.seen) <= RESCAN_LIMIT:
+            recording.observe(tick, self._had_jobs)
+
+    def _end_call(self, number: int, written: str | None) -> None:
+        if not self._open:
+            return
+        recording, journal = self._open
+        journal.end(number)
+        self._idle_since, self._had_jobs = time.time_ns(), self._shell.has_background_jobs()
+        if written:
+            recording.note_write(written)
+        if self._running:
+            return
+        if not self._is_warm:
+            self._in_background(self._warm_up)
+        elif not written:  # A removal has no time, so only a look now tells the command's from later ones.
+            self._in_background(lambda tick: recording.observe(tick, self._had_jobs))
+
+    @contextmanager
+    def _warning_of_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._has_warned:
+                self._agent.notify(f"Undo may not cover this turn: {error}")
+            self._has_warned = True
 
     def finish(self, turn: str) -> tuple[list[str], list[str]]:
-        if not self._has_changes:
-            return [], []
-        self._has_changes = False
-        try:
-            files = self._store.finish(self._shell.has_background_jobs())
-        except OSError as error:
-            self._agent.notify(f"Undo may not cover this turn: {error}")
-            return [], []
-        if self._store.too_big:
-            covered = "undo covers write and edit, but not commands"
-            self._agent.notify(f"This folder is too big to checkpoint: {covered}.")
-        return files, []
+        files: tuple[list[str], list[str]] = [], []
+        if not self._open:
+            return files
+        self._stop_background.set()
+        with self._lock, self._warning_of_failure():
+            (recording, journal), self._open = self._open, None
+            try:
+                record = recording.close(self._progress(Cancel()), self._had_jobs)
+            finally:
+                journal.close()
+            files = record.changed_files(recording.seen)
+            for text in remarks_on(record, unsure=files[1]):
+                self._agent.notify(text)
+            self._stay_within_bounds()
+        return files
+
+    def _stay_within_bounds(self) -> None:
+        store = self._store
+        store.tidy()
+        unfinished = (
+            key.partition(" ")[2] for key in store.record_keys() if key.startswith(("start ", "amended "))
+        )
+        drop_old_journals(store.folder, {journal_path(store.folder, turn) for turn in unfinished})
+        for text in Holding(store.folder).expire():
+            self._agent.notify(text)
 
     def recover(self, turn: str, last_seen: float) -> None:
-        with suppress(OSError):
-            self._store.recover(turn, last_seen)
+        self._stop_background.set()
+        with self._lock, suppress(OSError):
+            self._recover(turn, int(last_seen * 1e9))
+
+    def _recover(self, turn: str, last_seen: int) -> None:
+        path = journal_path(self._store.folder, turn)
+        if is_live(path) or not self._store.path.exists():
+            return
+        if recording := Recording.load(turn, self._scanner, read_calls(path, last_seen)):
+            for text in remarks_on(recording.close(self._progress(Cancel()), has_jobs=False), unsure=[]):
+                self._agent.notify(text)
+        else:
+            format1.recover(turn, last_seen, self._scanner)
+
+    # ---- Earlier turns ----
+
+    def _record_of(self, turn: str) -> Record:
+        if stored := self._store.get(f"steps {turn}"):
+            return Record.from_json(stored)
+        stored = self._store.get(f"turn {turn}")
+        return format1.upgraded(stored) if stored else Record(is_forgotten=stored is False)
 
     def diff(self, turns: Sequence[str]) -> str:
-        return self._store.diff(turns)
+        return "".join(diff_of(list(map(self._record_of, turns)), self._store, self._agent.turn.cancel))
 
     def move(self, back: Sequence[str], forward: Sequence[str]) -> str:
-        outcomes: dict[str, str] = {}
-        for turns, is_forward in ((back, False), (forward, True)):
-            for turn in turns:
-                outcomes |= {name: outcome for outcome, name in self._store.apply(turn, is_forward)}
-        groups = itertools.groupby(
-            sorted(sorted(outcomes), key=outcomes.__getitem__), key=outcomes.__getitem__
-        )
-        return "\n".join(f"{outcome}: {clip(', '.join(names), 2000)}" for outcome, names in groups)
+        self._stop_background.set()
+        with self._lock:
+            for turn in back:  # Its end may have met a full disk.
+                if journal_path(self._store.folder, turn).exists():
+                    self._recover(turn, last_seen=0)
+            legs = [Leg(self._record_of(turn), forward=False) for turn in back]
+            legs += [Leg(self._record_of(turn), forward=True) for turn in forward]
+            travel = Travel(keeper_for(self._app, self._agent), self._store, self._app.confirm)
+            return "\n".join(travel.run(legs))
+
+
+def every_so_often(action: Tick) -> Tick:
+    """For what is too slow to do for each file."""
+    due = 0.0
+
+    def tick() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            action()
+            due = time.monotonic() + 0.002
+
+    return tick
+
+
+def remarks_on(record: Record, unsure: list[str]) -> Iterator[str]:
+    for repository in record.repositories:
+        if repository.damage:
+            is_whole = not any(step.old and step.old.is_unsaved for step in repository.steps)
+            repair = "/undo repairs it" if is_whole else "It is too large for /undo to repair all of it"
+            yield f"This turn damaged {repository.old_name}: {repository.damage}. {repair}."
+    if unsure:
+        yield f"Changed by this turn or by another nanocode, which ran at the same time: {listed(unsure)}"
+    if record.partial:
+        yield "This folder is too big to checkpoint: undo covers write and edit, but not commands."

@@ -1,379 +1,203 @@
-"""The checkpoint store: the project before and after each turn. docs/undo.md has its format."""
+"""The checkpoint store: each distinct content once, and a JSON record for each turn."""
 
 from __future__ import annotations
 
-import itertools
+import fcntl
+import io
 import json
-import os
 import re
-import shutil
-import sqlite3
-import stat
-import subprocess
-import sys
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
-from nanocode import digest, replace_file, unified_diff, walk, watch_for_exit
+from nanocode import digest, new_id
+from nanocode_ext.undo.entries import Entry, hash_of, open_content
 
-# A snapshot maps each path to its state, "MODE:HASH". What is not covered has "?" and a stamp instead.
-Snapshot = dict[str, str]
-Changes = dict[str, tuple[str | None, str | None]]
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
-
-def stamp_of(found: os.stat_result) -> str:
-    return f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_ino}"
-
-
-def is_uncovered(state: str | None) -> bool:
-    return state is not None and state.startswith("?")
-
-
-def mode_of(state: str | None) -> int:
-    return int(state.partition(":")[0], 8) if state else 0
+T = TypeVar("T")
+STORE_LIMIT = 2 << 30
+INLINE_LIMIT = 1 << 20  # A larger content gets a file of its own, and so need not fit in memory.
+BATCH_ROWS, BATCH_BYTES = 2000, 8 << 20  # Other nanocodes wait while a batch is written.
+SET_UP = """
+    PRAGMA synchronous = OFF;  -- Safe against a kill, though not against a power cut.
+    CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, data BLOB);
+    CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, json TEXT);
+"""
 
 
-def is_folder_state(state: str | None) -> bool:
-    return state is not None and state.endswith(":")  # A folder has a mode, but no hash.
+class Store:
+    def __init__(self, folder: Path, notify: Callable[[str], None]) -> None:
+        self.folder, self.notify = folder, notify
+        self.path, self.large = folder / "checkpoints-v1.sqlite", folder / "contents"
+        self._batch: dict[str, bytes] = {}
+        self._batch_bytes = 0
 
+    def _use(self, work: Callable[[Connection], T], is_retry: bool = False) -> T:
+        """Run one transaction. A damaged store is set aside, and a new one takes its place."""
+        import sqlite3
 
-def was_scanned(name: str, snapshot: Snapshot) -> bool:
-    folders = (name[:at] for at, character in enumerate(name) if character == "/")
-    return not any(is_uncovered(snapshot.get(folder)) for folder in folders)
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.touch(0o600)  # It holds private files too.
+        try:
+            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+                database.executescript(SET_UP)
+                return work(database)
+        except sqlite3.Error as error:
+            is_damage = type(error) is sqlite3.DatabaseError  # A full disk or a lock raises a subclass.
+            if is_retry or not is_damage:
+                raise OSError(f"{error} in {self.folder}") from error
+            aside = self.path.rename(self.folder / f"damaged-{time.strftime('%Y%m%d')}-{new_id()}.sqlite")
+            loss = "A new one is started, so earlier turns cannot be undone"
+            self.notify(f"The checkpoint store is damaged ({error}). {loss}. The old one is {aside}.")
+        return self._use(work, is_retry=True)
 
+    def _query(self, query: str, *values: object) -> list[Any]:
+        """The first column of each row."""
+        return self._use(lambda database: [row[0] for row in database.execute(query, values)])
 
-def compare(before: Snapshot, after: Snapshot) -> Changes:
-    # Inside a folder that only one snapshot entered, nothing is known to be new or gone.
-    names = {name for name, _ in before.items() ^ after.items()}
-    known = [name for name in sorted(names) if was_scanned(name, before) and was_scanned(name, after)]
-    return {name: (before.get(name), after.get(name)) for name in known}
+    # ---- Records ----
 
+    def get(self, key: str) -> Any:
+        for text in self._query("SELECT json FROM records WHERE key = ?", key):
+            with suppress(ValueError, TypeError):
+                return json.loads(text)
+        return None
 
-@dataclass
-class Recording:
-    """A turn that has begun to change the project."""
+    def put(self, key: str, value: object, instead_of: Iterable[str] = ()) -> None:
+        def write(database: Connection) -> None:
+            database.executemany("DELETE FROM records WHERE key = ?", [[old] for old in instead_of])
+            database.execute("REPLACE INTO records VALUES (?, ?)", [key, json.dumps(value)])
 
-    turn: str
-    before: Snapshot | None  # None in a tree that is too big to scan.
-    witness: subprocess.Popen[bytes] | None = None
-    named: dict[str, str | None] = field(default_factory=dict)  # These go back to this state instead.
-    idle: list[tuple[int, int]] = field(default_factory=list)  # When no tool was running, in nanoseconds.
-    idle_since: int = 0
-    running: int = 0
+        self._use(write)
 
-    def tell_witness(self, idle_since: int | str) -> None:
-        if self.witness and self.witness.stdin:
-            with suppress(OSError):
-                self.witness.stdin.write(f"{idle_since}\n".encode())
+    def record_keys(self) -> list[str]:
+        """The oldest first."""
+        return self._query("SELECT key FROM records WHERE json != 'false' ORDER BY rowid")
 
+    # ---- Contents ----
 
-class Checkpoints:
-    """The project before and after each turn, in a SQLite file outside it. git is never involved."""
+    def add(self, key: str, data: bytes) -> None:
+        """Queue a content. It is written by the next `save` at the latest."""
+        self._batch[key] = data
+        self._batch_bytes += len(data)
+        if len(self._batch) >= BATCH_ROWS or self._batch_bytes >= BATCH_BYTES:
+            self._flush()
 
-    FILE_LIMIT = 20 << 20
-    SNAPSHOT_LIMIT = 300 << 20
-    STORE_LIMIT = 1 << 30
-    ENTRY_LIMIT = 100_000
-    RESCAN_LIMIT = 10_000  # Up to this many entries, the user's changes are looked for before each command.
-    CLOCK_SLACK = 20_000_000  # File times come from a coarser clock than time.time_ns().
-    SETTLING_TIME = 2_000_000_000  # A file newer than this could change again and keep its stamp.
+    def _flush(self) -> None:
+        rows, self._batch, self._batch_bytes = sorted(self._batch.items()), {}, 0
+        if rows:
+            self._use(
+                lambda database: database.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", rows)
+            )
 
-    def __init__(self, project: Path, folder: Path, hidden: Sequence[Path] = ()) -> None:
-        self.project, self.folder, self.hidden = project, folder, hidden
-        self.too_big = Path.home().resolve().is_relative_to(project)
-        self._recording: Recording | None = None
-        self._lock = threading.RLock()
+    def missing(self, keys: Iterable[str]) -> set[str]:
+        self._flush()
+        wanted = set(keys) - {""}
+        if len(wanted) > 500:
+            wanted.difference_update(self._query("SELECT hash FROM blobs"))
+        elif wanted:
+            query = f"SELECT hash FROM blobs WHERE hash IN ({','.join('?' * len(wanted))})"
+            wanted.difference_update(self._query(query, *wanted))
+        return {key for key in wanted if not (self.large / key).exists()}
+
+    def save(self, project: Path, entries: Iterable[tuple[str, Entry]], tick: Callable[[], None]) -> None:
+        """Store those of these files' contents that are not stored yet."""
+        sources = {entry.key: (name, entry) for name, entry in entries}
+        for key in self.missing(sources):
+            tick()
+            name, entry = sources[key]
+            try:
+                content = open_content(project / name, entry.mode)
+            except OSError:
+                continue  # It has changed since it was seen, which the next scan will find.
+            with content:
+                if entry.size > INLINE_LIMIT:
+                    self._add_large(content)
+                else:
+                    data = content.read()
+                    self.add(digest(data), data)
+        self._flush()
+
+    def _add_large(self, content: IO[bytes]) -> None:
+        self.large.mkdir(mode=0o700, exist_ok=True)
+        partial = self.large / new_id()
+        try:
+            with partial.open("xb") as copy:
+                key = hash_of(content, copy)
+            partial.replace(self.large / key)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def open(self, key: str) -> IO[bytes] | None:
+        """A content, if it is there and sound."""
+        content: IO[bytes]
+        if key and (self.large / key).exists():
+            content = (self.large / key).open("rb")
+        elif rows := self._query("SELECT data FROM blobs WHERE hash = ?", key):
+            content = io.BytesIO(rows[0])
+        else:
+            return None
+        if hash_of(content) != key:
+            content.close()
+            return None
+        content.seek(0)
+        return content
+
+    def read(self, entry: Entry | None) -> bytes | None:
+        if not (entry and entry.key and (content := self.open(entry.key))):
+            return None
+        with content:
+            return content.read()
+
+    # ---- The bound ----
 
     @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def in_use(self, how: int = fcntl.LOCK_SH) -> Iterator[None]:
+        """Hold this from saving contents until a record names them, or they may be taken for unused."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self.folder / "checkpoints-v1.sqlite"
-        path.touch(0o600)  # It holds private files too.
-        try:
-            with closing(sqlite3.connect(path, timeout=30)) as database, database:
-                database.execute("PRAGMA synchronous = OFF")  # Safe against a kill, though not a power cut.
-                database.execute("CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, data BLOB)")
-                database.execute("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, json TEXT)")
-                yield database
-        except sqlite3.Error as error:
-            raise OSError(f"{error} in {self.folder}") from error
+        with (self.folder / "checkpoints.lock").open("ab") as lock:
+            fcntl.flock(lock, how)
+            yield
 
-    def _get(self, database: sqlite3.Connection, key: str) -> Any:
-        row = database.execute("SELECT json FROM records WHERE key = ?", [key]).fetchone()
-        return json.loads(row[0]) if row else None
+    def tidy(self, has_waste: bool = False) -> None:
+        """Over the limit, drop unused contents, and then the older half of the turns as often as it takes."""
+        if not (has_waste or self._size() > STORE_LIMIT):
+            return
+        with suppress(BlockingIOError), self.in_use(fcntl.LOCK_EX | fcntl.LOCK_NB):
+            self._drop_unused()
+            has_forgotten = False
+            while self._size() > STORE_LIMIT and self._forget_older_half():
+                has_forgotten = True
+                self._drop_unused()
+            if has_forgotten:
+                limit = f"its limit of {STORE_LIMIT >> 20:,} MB"
+                self.notify(f"The checkpoint store passed {limit}: its older turns can no longer be undone.")
 
-    def _put(self, database: sqlite3.Connection, key: str, value: object) -> None:
-        database.execute("REPLACE INTO records VALUES (?, ?)", [key, json.dumps(value)])
+    def _size(self) -> int:
+        pages = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+        [inline] = self._query(f"SELECT (page_count - freelist_count) * page_size FROM {pages}")
+        return int(inline) + sum(path.stat().st_size for path in self.large.glob("?" * 64))
 
-    def _content(self, database: sqlite3.Connection, state: str | None) -> bytes | None:
-        key = (state or "").partition(":")[2]
-        row = database.execute("SELECT data FROM blobs WHERE hash = ?", [key]).fetchone()
-        return bytes(row[0]) if row else None
+    def _forget_older_half(self) -> bool:
+        keys: dict[str, list[str]] = {}
+        for key in self.record_keys():
+            if turn := key.partition(" ")[2]:  # Killed turns too, which may never be resumed.
+                keys.setdefault(turn, []).append(key)
+        older = list(keys)[: len(keys) // 2]
+        for turn in older:
+            self.put(f"turn {turn}", False, instead_of=keys[turn])  # So that /undo can say why.
+        return bool(older)
 
-    def _is_behind_link(self, name: str) -> bool:
-        folder = os.path.dirname(os.path.join(self.project, name))
-        return "/" in name and os.path.realpath(folder) != folder
-
-    def _state(self, database: sqlite3.Connection | None, name: str) -> str | None:
-        """A path's present state. Given a database, its content is saved."""
-        path = os.path.join(self.project, name)
-        if self._is_behind_link(name):
-            return None
-        try:
-            found = os.lstat(path)
-            kind = stat.S_IFMT(found.st_mode)
-            if kind == stat.S_IFDIR:
-                return f"{found.st_mode:o}:"
-            if found.st_size > self.FILE_LIMIT or kind not in (stat.S_IFREG, stat.S_IFLNK):
-                return f"?{stamp_of(found)}"
-            data = os.fsencode(os.readlink(path)) if kind == stat.S_IFLNK else Path(path).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError:
-            return "?unreadable"
-        key = digest(data)
-        if database:
-            database.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [key, data])
-        return f"{found.st_mode:o}:{key}"
-
-    def _snapshot(self, database: sqlite3.Connection) -> Snapshot | None:
-        entries = walk(self.project, self.project, self.hidden, judge_files=False)
-        listed = [] if self.too_big else list(itertools.islice(entries, self.ENTRY_LIMIT))
-        self.too_big = self.too_big or len(listed) == self.ENTRY_LIMIT
-        if self.too_big:
-            return None
-        uncovered, files = {}, []
-        prefix = len(os.path.join(self.project, ""))
-        for entry, ignored in listed:
-            name = entry.path[prefix:].replace(os.sep, "/")
-            with suppress(OSError):
-                found = entry.stat(follow_symlinks=False)
-                if not ignored:
-                    files.append((found.st_size, name, stamp_of(found), found.st_ctime_ns))
-                elif entry.name == ".git":  # Even `git status` touches the folder; a commit adds to this log.
-                    uncovered[name] = "?"  # It stays so if there is no log.
-                    uncovered[name] += stamp_of(os.lstat(f"{entry.path}/logs/HEAD"))
-                elif entry.name != "__pycache__":
-                    uncovered[name] = f"?{stamp_of(found)}"
-        return uncovered | self._save_files(database, files)
-
-    def _save_files(self, database: sqlite3.Connection, files: list[tuple[int, str, str, int]]) -> Snapshot:
-        """The state of each file. Only those whose stamp is not in the cache are read."""
-        known = self._get(database, "cache") or {}
-        snapshot, cache = {}, {}
-        room = self.SNAPSHOT_LIMIT
-        settled = time.time_ns() - self.SETTLING_TIME
-        for size, name, stamp, changed in sorted(files):  # Smallest first, so that only big files miss out.
-            if size <= self.FILE_LIMIT:
-                room -= size
-            known_stamp, state = known.get(name, ("", None))
-            if stamp != known_stamp:
-                state = self._state(database, name) if room >= 0 else f"?{stamp}"
-            if state:
-                snapshot[name] = state
-                cache[name] = [stamp if changed < settled and not is_uncovered(state) else "", state]
-        if cache != known:
-            self._put(database, "cache", cache)
-        return snapshot
-
-    def before_change(self, turn: str, path: Path | None, jobs_ran: bool) -> None:
-        """Call this before a tool that may change files, and `after_change` once it has ended."""
-        with self._lock:
-            if not self._recording:
-                with self._database() as database:
-                    self._recording = Recording(turn, self._snapshot(database))
-                    self._put(database, f"open {turn}", self._recording.before)
-                # After a kill, this file tells when the last tool ended: in its text, or else by its time.
-                self._recording.witness = watch_for_exit('echo $last > "$1"', str(self._death_mark(turn)))
-            recording = self._recording
-            now = time.time_ns() - self.CLOCK_SLACK
-            was_idle = not (recording.running or jobs_ran) and 0 < recording.idle_since < now
-            if was_idle:
-                recording.idle.append((recording.idle_since, now))
-            if path or was_idle:
-                with self._database() as database:
-                    self._save_at_risk(database, recording, path)
-                    progress = {"named": recording.named, "idle": recording.idle}
-                    self._put(database, f"progress {turn}", progress)
-            recording.running += 1
-            recording.tell_witness("")
-
-    def _save_at_risk(self, database: sqlite3.Connection, recording: Recording, path: Path | None) -> None:
-        """Save what a tool may overwrite, if the snapshot lacks it or the user has changed it since."""
-        before, names = recording.before, []
-        if path:
-            name = path.relative_to(self.project).as_posix()
-            names = [name]
-            if name not in recording.named:
-                if before is not None and was_scanned(f"{name}/", before):
-                    recording.named[name] = before.get(name)
-                else:
-                    recording.named[name] = self._state(database, name)
-        elif before is not None and len(before) <= self.RESCAN_LIMIT:
-            names = [*compare(before, self._snapshot(database) or before), *recording.named]
-        for name in names:
-            if self._changed_while_idle(recording, name):
-                recording.named[name] = self._state(database, name)
-
-    def after_change(self) -> None:
-        with self._lock:
-            if recording := self._recording:
-                recording.running -= 1
-                recording.idle_since = time.time_ns()
-                recording.tell_witness("" if recording.running else recording.idle_since)
-
-    def _death_mark(self, turn: str) -> Path:
-        return self.folder / f"killed-{digest(turn.encode())[:12]}"
-
-    def finish(self, jobs_ran: bool) -> list[str]:
-        """End the turn's recording, and return what it changed."""
-        recording, self._recording = self._recording, None
-        if not recording:
-            return []
-        if recording.witness:
-            recording.witness.kill()
-            recording.witness.communicate()
-        if not jobs_ran:
-            recording.idle.append((recording.idle_since, sys.maxsize))
-        with self._database() as database:
-            changes = self._close(database, recording)
-            self._stay_within_limit(database)
-        return [name for name, (old, new) in changes.items() if not is_folder_state(new or old)]
-
-    def recover(self, turn: str, last_seen: float) -> None:
-        """Finish the recording of a turn that was killed."""
-        with self._database() as database:
-            if database.execute("SELECT 1 FROM records WHERE key = ?", [f"open {turn}"]).fetchone():
-                mark = self._death_mark(turn)
-                ended = int(last_seen * 1e9)
-                if mark.exists():
-                    ended = int(mark.read_text().strip() or mark.stat().st_mtime_ns)
-                progress = self._get(database, f"progress {turn}") or {}
-                recording = Recording(turn, self._get(database, f"open {turn}"), **progress)
-                recording.idle.append((ended, sys.maxsize))
-                self._close(database, recording)
-                mark.unlink(missing_ok=True)
-
-    def _close(self, database: sqlite3.Connection, recording: Recording) -> Changes:
-        after = self._snapshot(database) if recording.before is not None else None
-        changes = compare(recording.before or {}, after) if after is not None else {}
-        changes |= {name: (old, self._state(database, name)) for name, old in recording.named.items()}
-        others = [name for name in changes if self._changed_while_idle(recording, name)]
-        own = {name: (old, new) for name, (old, new) in changes.items() if old != new and name not in others}
-        turn = recording.turn
-        self._put(database, f"turn {turn}", {"changes": own, "others": others, "partial": after is None})
-        database.execute("DELETE FROM records WHERE key IN (?, ?)", [f"open {turn}", f"progress {turn}"])
-        return own
-
-    def _changed_while_idle(self, recording: Recording, name: str) -> bool:
-        """A file that changed while no tool ran was changed by someone else."""
-        with suppress(OSError):
-            found = os.lstat(self.project / name)
-            is_idle = any(start < found.st_ctime_ns < end for start, end in recording.idle)
-            return is_idle and not stat.S_ISDIR(found.st_mode)
-        return False
-
-    def _stay_within_limit(self, database: sqlite3.Connection) -> None:
-        """Forget the older half of the turns, as often as it takes."""
-        while database.execute("SELECT total(length(data)) FROM blobs").fetchone()[0] > self.STORE_LIMIT:
-            query = "SELECT key FROM records WHERE key != 'cache' AND json != 'false' ORDER BY rowid"
-            turns = database.execute(query).fetchall()  # Killed turns too, which may never be resumed.
-            for (key,) in turns[: len(turns) // 2]:
-                database.execute("DELETE FROM records WHERE key = ?", [key])
-                self._put(database, f"turn {key.partition(' ')[2]}", False)  # So that /undo can say why.
-            records = database.execute("SELECT json FROM records").fetchall()
-            needed = {key for (text,) in records for key in re.findall("[0-9a-f]{64}", text)}
-            unused = [row for row in database.execute("SELECT hash FROM blobs") if row[0] not in needed]
-            database.executemany("DELETE FROM blobs WHERE hash = ?", unused)
-            if len(turns) < 2:
-                break
-
-    def diff(self, turns: Sequence[str]) -> str:
-        """What these turns changed, taken together."""
-        with self._database() as database:
-            total: Changes = {}
-            for turn in turns:
-                record = self._get(database, f"turn {turn}") or {}
-                for name, (old, new) in record.get("changes", {}).items():
-                    first = total[name][0] if name in total else old
-                    total[name] = first, new
-            return "".join(self._diff_of(database, name, *total[name]) for name in sorted(total))
-
-    def _diff_of(self, database: sqlite3.Connection, name: str, old: str | None, new: str | None) -> str:
-        if is_uncovered(old) or is_uncovered(new):
-            return f"{name} changed, but is not covered by undo\n"
-        text = ""
-        if old and new and mode_of(old) != mode_of(new):
-            text += f"{name}: mode {mode_of(old):o} became {mode_of(new):o}\n"
-        before, after = self._content(database, old), self._content(database, new)
-        if before != after:
-            event = "added" if new else "removed"
-            text += unified_diff(name, before, after) or f"{name}: empty file {event}\n"
-        return text
-
-    def apply(self, turn: str, forward: bool) -> Iterator[tuple[str, str]]:
-        """Take a turn's changes back, or make them again. Yields what happened, and to which path."""
-        with self._database() as database:
-            if not (record := self._get(database, f"turn {turn}")):
-                if record is False:
-                    yield "No longer in the store", "what older turns changed"
-                return
-            changes = sorted(record["changes"].items())
-            steps = [(name, old, new) if forward else (name, new, old) for name, (old, new) in changes]
-            # What is in the way goes first, from the inside out. The rest then comes from the outside in.
-            obstacles = {name: self._clear(name, now, wanted) for name, now, wanted in reversed(steps)}
-            for name, _, wanted in steps:
-                yield obstacles[name] or self._place(database, name, wanted), name
-            for name in record["others"]:
-                yield "Left alone, as someone else changed it during the turn", name
-            if record["partial"]:
-                yield "Not covered in a folder this big", "whatever commands changed"
-
-    def _clear(self, name: str, expected: str | None, wanted: str | None) -> str:
-        """Check that a path may be restored and make room for it. Returns why not, if not."""
-        path = self.project / name
-        if is_uncovered(expected) or is_uncovered(wanted):
-            return "Not covered (ignored folder, repository or large file)"
-        present = self._state(None, name)  # Nothing is saved, so that this works on a full disk.
-        if present == wanted:
-            return "Already as it was"
-        if present != expected:
-            return "Kept, as it has changed since"
-        kind, wanted_kind = stat.S_IFMT(mode_of(present)), stat.S_IFMT(mode_of(wanted))
-        try:
-            if kind == stat.S_IFDIR and kind != wanted_kind:
-                shutil.rmtree(path / "__pycache__", ignore_errors=True)
-                path.rmdir()
-            elif present and (kind != wanted_kind or kind == stat.S_IFLNK):
+    def _drop_unused(self) -> None:
+        records = self._query("SELECT json FROM records WHERE key != 'cache'")  # That one is format 1's.
+        needed = {key for text in records for key in re.findall("[0-9a-f]{64}", text)}
+        unused = [[key] for key in self._query("SELECT hash FROM blobs") if key not in needed]
+        self._use(lambda database: database.executemany("DELETE FROM blobs WHERE hash = ?", unused))
+        self._query("DELETE FROM records WHERE key = 'cache'")
+        for path in self.large.glob("*"):
+            if path.name not in needed:
                 path.unlink()
-            elif kind == stat.S_IFREG and path.stat().st_nlink > 1:
-                path.unlink()  # Writing through a hard link would overwrite a file that was not checked.
-        except OSError as error:
-            return f"Kept ({error.strerror})"
-        return ""
-
-    def _place(self, database: sqlite3.Connection, name: str, state: str | None) -> str:
-        if state is None:
-            return "Removed"
-        path = self.project / name
-        mode, data = mode_of(state), self._content(database, state)
-        try:
-            if self._is_behind_link(name):
-                return "Kept, as it has changed since"
-            if stat.S_ISDIR(mode):
-                path.mkdir(parents=True, exist_ok=True)
-                path.chmod(stat.S_IMODE(mode))
-            elif data is None:
-                return "No longer in the store"
-            elif stat.S_ISLNK(mode):
-                path.symlink_to(os.fsdecode(data))
-            else:
-                replace_file(path, data, mode)
-        except OSError as error:
-            return f"Could not be restored ({error.strerror})"
-        return "Restored"

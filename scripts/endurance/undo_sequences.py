@@ -1,22 +1,44 @@
-"""Random agent turns, user changes, undos, redos and restarts, checked against pictures of the project."""
+"""Random turns, undos and all that goes on around them, checked against an independent model.
 
+The model knows only pictures of the project, and what `/kept` tells a user. Its rules:
+
+1. What an undo, redo or rewind takes out of the project stays within reach, whatever happens next.
+2. No commit is lost by one.
+3. What someone else wrote during or since a turn is still in the project once that turn is undone.
+4. A turn that nobody disturbed, and that destroyed nothing uncovered, is undone and redone exactly.
+"""
+
+import hashlib
 import os
 import random
+import re
 import stat
 import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import nanocode
 
-from .harness import Figures, Violation, require, scratch_project
+from .harness import Figures, Violation, fake, program, require, scratch_project
 
 Picture = dict[str, tuple[int, bytes]]
-PATHS = ("a", "b", "c", "a/x", "a/y", "b/x", "a/x/z")
-ACTIONS = {"agent turn": 6, "user change": 4, "undo": 5, "redo": 4, "restart": 1}
+PATHS = ("a", "b", "c", "a/x", "a/y", "b/x", "a/x/z", "data/f", "data/raw", "data/raw/g", "a/data", "lib")
+LARGE = 21 << 20
+GIT = "git -c user.name=a -c user.email=a@example.com -c gc.auto=0"
+SET_UP = f"""
+    echo data/ >.gitignore; mkdir -p a/data data/raw lib
+    for name in c a/y a/data/u data/f data/raw/g lib/l; do echo "first $name" >$name; done
+    (cd lib; git init -qb main; git add .; {GIT} commit -qm first)
+    git init -qb main; git add .gitignore c a; {GIT} commit -qm first; git branch topic
+"""
+ACTIONS = {
+    **{"agent turn": 14, "user change": 6, "second agent": 2, "kill": 1, "restart": 1},
+    **{"undo": 10, "redo": 5, "rewind": 2, "bring back": 1},
+}
 ACTIONS_PER_SEQUENCE = 30
 
 
@@ -28,7 +50,35 @@ def picture(project: Path) -> Picture:
             name, mode = path.relative_to(project).as_posix(), path.lstat().st_mode
             if name != ".nanocode" and not name.startswith(".nanocode/sessions"):
                 link = os.fsencode(os.readlink(path)) if stat.S_ISLNK(mode) else b""
-                found[name] = mode, path.read_bytes() if stat.S_ISREG(mode) else link
+                found[name] = mode, content_of(path) if stat.S_ISREG(mode) else link
+    return found
+
+
+def content_of(path: Path) -> bytes:
+    data = path.read_bytes()
+    return b"large " + hashlib.sha256(data).digest() if len(data) >= LARGE else data
+
+
+def work_tree(project: Path) -> Picture:
+    """Of each repository, only which branch it is on."""
+    return {
+        name: state for name, state in picture(project).items() if not re.search(r"\.git/(?!HEAD$)", name)
+    }
+
+
+def contents(files: Picture) -> set[bytes]:
+    return {data for name, (mode, data) in files.items() if stat.S_ISREG(mode) and ".git/" not in name}
+
+
+def count_repositories(files: Picture) -> int:
+    return sum(name.endswith(".git") for name in files)
+
+
+def commits(folder: Path) -> set[bytes]:
+    found = set()
+    for repository in folder.rglob("*.git"):
+        listing = subprocess.run(["git", f"--git-dir={repository}", "rev-list", "--all"], capture_output=True)
+        found.update(listing.stdout.split())
     return found
 
 
@@ -42,86 +92,275 @@ def while_the_model_thinks(change: Callable[[], object]) -> None:
 def random_command(dice: random.Random) -> str:
     """It may well fail, as when a folder is written to. That is one more kind of turn."""
     path, other, text = dice.choice(PATHS), dice.choice(PATHS), dice.getrandbits(48)
-    return dice.choice(
-        [
-            f"echo {text} >{path}",
-            f"echo {text} >>{path}",
-            f"echo {text} >>notes",
-            f"rm -rf {path}",
-            f"rm -f {path}; mkdir -p {path}; echo {text} >{path}/x",
-            f"rm -rf {path}; echo {text} >{path}",
-            f"mv {path} {other}",
-            f"chmod {dice.choice(['700', '755', '770'])} {path}",
-            f"ln -sfn {other} {path}",
-            f"ln -f {other} {path}",
-        ]
-    )
+    commands = {
+        f"echo {text} >{path}": 4,
+        f"echo {text} >>{path}": 3,
+        f"rm -rf {path}": 2,
+        f"rm -f {path}; mkdir -p {path}; echo {text} >{path}/x": 3,
+        f"rm -rf {path}; echo {text} >{path}": 1,
+        f"mv -f {path} {other}": 8,
+        f"bash -c 'mv -f {other} {path}'": 3,  # Undo cannot tell from the text what this changes.
+        f"chmod {dice.choice(['700', '755', '555'])} {path}": 2,
+        f"ln -sfn {other} {path}": 1,
+        f"ln -f {other} {path}": 1,
+        f"test -d {path} || {{ echo {text} >{path}; truncate -s {LARGE} {path}; }}": 1,
+        f"gzip -1 {path}": 1,
+        f"tar czf {text}.tgz {path} && rm -rf {path}": 1,
+        f"git switch -q {dice.choice(['main', 'topic', '--detach', f'-c b{text}'])}": 2,
+        f"git add -u; {GIT} commit -qm {text}": 1,
+        f"git mv {path} {other}": 1,
+    }
+    return dice.choices(list(commands), list(commands.values()))[0]
 
 
-class Sequence:
-    """One project's history. It is also the agent's brain."""
+@dataclass
+class Turn:
+    before: Picture
+    after: Picture = field(default_factory=dict)
+    is_disturbed: bool = False
+    first_foreign: int = 0  # How many contents others had written when it began.
+
+    @property
+    def can_be_exact(self) -> bool:
+        """Large and ignored files are covered when they move, but not when they change."""
+        before, after = Counter(self.before.values()), Counter(self.after.values())
+        states = [*uncovered(self.before).values(), *uncovered(self.after).values()]
+        new_folders = {
+            name for name, (_, data) in uncovered(self.after).items() if not data
+        } - self.before.keys()
+        return (
+            not self.is_disturbed
+            and all(before[state] == after[state] for state in states if state[1])
+            and not new_folders
+        )
+
+
+def uncovered(files: Picture) -> Picture:
+    """Leaves no doubt where the ignore rule, a nested repository's or a tracked file's may decide."""
+    is_uncovered = re.compile(r"(^|/)data(/|$)")
+    return {
+        name: state
+        for name, state in files.items()
+        if is_uncovered.search(name) or state[1].startswith(b"large")
+    }
+
+
+class Script:
+    """A brain that makes the calls it is given, and lets something happen before each."""
 
     name, window = "mock/random", 1_000_000
 
-    def __init__(self, project: Path, dice: random.Random, figures: Counter[str]) -> None:
-        self.project, self.dice, self.figures = project, dice, figures
-        self.done: list[tuple[Picture, Picture]] = []
-        self.undone: list[tuple[Picture, Picture]] = []
-        self.before: Picture = {}
-        self.steps_left = 0
-        self.app = nanocode.App(["--yes"], project)
-        self.agent = self.app.new_agent(self)
+    def __init__(self) -> None:
+        self.calls: list[dict[str, Any]] = []
+        self.meanwhile: Callable[[], None] = lambda: None
 
     def think(self, *request: Any) -> nanocode.Message:
-        if self.dice.random() < 0.15:
-            while_the_model_thinks(self.write_notes)
-        self.steps_left -= 1
-        command = f"{random_command(self.dice)}; {random_command(self.dice)}; echo {self.steps_left}"
-        calls = [{"name": "bash", "arguments": {"command": command}}]
-        return {"calls": calls} if self.steps_left >= 0 else {"content": "Done."}
+        self.meanwhile()
+        return {"calls": [self.calls.pop()]} if self.calls else {"content": "Done."}
 
-    def write_notes(self) -> None:
-        """From here on, this is the version that undo has to come back to."""
-        (self.project / "notes").write_text(f"mine {self.dice.getrandbits(48)}\n")
-        self.before["notes"] = picture(self.project)["notes"]
-        self.figures["user change in mid-turn"] += 1
+
+class Sequence:
+    """One project's history."""
+
+    def __init__(self, project: Path, dice: random.Random, figures: Counter[str]) -> None:
+        self.project, self.dice, self.figures = project, dice, figures
+        self.shell(SET_UP)
+        self.done: list[Turn] = []
+        self.undone: list[Turn] = []
+        self.foreign: list[bytes] = []  # What the user and the second agent wrote, in order.
+        self.owed: set[bytes] = set()  # What an undo took out of the project.
+        self.log: list[str] = []
+        self.app = nanocode.App(["--yes"], project)
+        self.brain, self.second_brain = Script(), Script()
+        self.agent, self.second = self.app.new_agent(self.brain), self.app.new_agent(self.second_brain)
+
+    def shell(self, command: str) -> None:
+        subprocess.run(
+            ["bash", "-c", command], cwd=self.project, capture_output=True, stdin=subprocess.DEVNULL
+        )
 
     def act(self, action: str) -> None:
-        if action == "agent turn":
-            self.before, self.steps_left = picture(self.project), self.dice.randint(1, 3)
-            require(self.agent.handle_input("Go.") == "Done.", "the turn failed")
-            self.done, self.undone = [*self.done, (self.before, picture(self.project))], []
-        elif action == "user change":
-            subprocess.run(["bash", "-c", random_command(self.dice)], cwd=self.project, capture_output=True)
-        elif action == "undo" and self.done:
-            self.undone.append(turn := self.done.pop())
-            self.travel("/undo", turn[1], turn[0])
-        elif action == "redo" and self.undone:
-            self.done.append(turn := self.undone.pop())
-            self.travel("/redo", *turn)
-        elif action == "restart" and self.agent.sessions():
-            self.agent.close()
-            self.agent = self.app.new_agent(self)
-            self.agent.handle_input("/resume 1")
-        else:
-            return
-        self.figures[action] += 1
+        self.log.append(action)
+        if getattr(self, action.replace(" ", "_"))() is not False:
+            self.figures[action] += 1
+        self.owed -= contents(picture(self.project))  # Back in the project, a command may destroy it.
+        missing = self.owed and self.owed - self.within_reach()
+        require(not missing, f"{len(missing)} contents are out of reach")
 
-    def travel(self, command: str, start: Picture, goal: Picture) -> None:
-        present = picture(self.project)
-        report = self.agent.handle_input(command)
-        result = picture(self.project)
-        require(present != start or result == goal, f"{command} gave {result}, not {goal}: {report}")
-        for name, state in present.items():
-            if stat.S_ISDIR(state[0]):
-                continue
-            is_users = state != start.get(name)
-            expected = state if is_users else goal.get(name)
-            require(
-                result.get(name) == expected, f"{command} left {name} as {result.get(name)}, not {expected}"
+    def kept_folders(self) -> list[Path]:
+        numbers = re.findall(r"^ *(\d+)  ", self.agent.handle_input("/kept"), re.M)
+        headings = (self.agent.handle_input(f"/kept {number}").partition(":\n")[0] for number in numbers)
+        return [Path(heading.removeprefix("In ")) for heading in headings]
+
+    def within_reach(self) -> set[bytes]:
+        return {data for folder in self.kept_folders() for data in contents(picture(folder))}
+
+    # ---- What changes files ----
+
+    def random_call(self) -> dict[str, Any]:
+        if self.dice.random() < 0.15:
+            name, arguments = (
+                "write",
+                {"path": f"{self.dice.choice(PATHS)}/w", "content": f"{self.dice.random()}"},
             )
-            if start.get(name) != goal.get(name):
-                self.figures["files kept" if is_users else "files restored"] += 1
+        else:
+            job = "sleep 600 >/dev/null & " if self.dice.random() < 0.05 else ""
+            self.figures["background job"] += bool(job)
+            command = f"{job}{random_command(self.dice)}; {random_command(self.dice)}"
+            name, arguments = "bash", {"command": command}
+        self.log.append(f"  {arguments}")
+        return {"name": name, "arguments": arguments}
+
+    def begin_turn(self) -> Turn:
+        self.done, self.undone = (
+            [*self.done, Turn(work_tree(self.project), first_foreign=len(self.foreign))],
+            [],
+        )
+        return self.done[-1]
+
+    def agent_turn(self) -> None:
+        def meanwhile() -> None:
+            if self.dice.random() < 0.1:
+                turn.is_disturbed = True
+                self.log.append(f"  with {len(self.brain.calls)} calls to go, last first:")
+                while_the_model_thinks(
+                    self.dice.choice([self.user_change, self.user_change, self.second_agent])
+                )
+                self.figures["change by another in mid-turn"] += 1
+
+        turn = self.begin_turn()
+        self.brain.calls = [self.random_call() for _ in range(self.dice.randint(1, 3))]
+        self.brain.meanwhile = meanwhile
+        require(self.agent.handle_input("Go.") == "Done.", "the turn failed")
+        turn.after = work_tree(self.project)
+
+    def by_another(self, change: Callable[[], object]) -> None:
+        before = contents(picture(self.project))
+        change()
+        new = contents(picture(self.project)) - before
+        # Not what a checkout brought back, which may well be the agent's.
+        self.foreign += [data for data in new if data not in self.seen_contents()]
+
+    def seen_contents(self) -> set[bytes]:
+        turns = self.done + self.undone
+        return {data for turn in turns for files in (turn.before, turn.after) for data in contents(files)}
+
+    def user_change(self) -> None:
+        self.log.append(f"  user: {(command := random_command(self.dice))}")
+        self.by_another(lambda: self.shell(command))
+
+    def second_agent(self) -> None:
+        self.second_brain.calls = [self.random_call()]
+        self.by_another(lambda: self.second.handle_input("Go."))
+
+    def kill(self) -> bool:
+        """The real program takes over the session, and is killed in the middle of a command."""
+        if not self.done:
+            return False
+        turn, signal, session = self.begin_turn(), self.project.parent / "signal", self.agent.session_id
+        signal.mkdir(exist_ok=True)
+        self.log.append(f"  {(command := random_command(self.dice))}")
+        reply = fake.Reply(calls=[("bash", {"command": f"{command}; touch {signal}/now; sleep 600"})])
+        self.agent.close()
+        with fake.FakeProvider(lambda body: reply) as server:
+            flags = ["--allow-write", str(signal), "--resume", session, "-p", "Go."]
+            quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+            with subprocess.Popen(
+                program(server, "custom", 1_000_000, *flags), cwd=self.project, **quiet
+            ) as process:  # type: ignore[call-overload]
+                while process.poll() is None and not (signal / "now").exists():
+                    time.sleep(0.01)
+                process.kill()
+        require((signal / "now").exists(), "the program ended before it could be killed")
+        (signal / "now").unlink()
+        time.sleep(0.1)  # Time for the program's watchers to note its end, and for file times to move on.
+        turn.after = work_tree(self.project)
+        if self.dice.random() < 0.5:
+            turn.is_disturbed = True
+            self.user_change()
+        self.resume(session)
+        return True
+
+    def restart(self) -> bool:
+        if self.done:
+            self.resume(self.agent.session_id)
+        return bool(self.done)
+
+    def resume(self, session: str) -> None:
+        self.agent.close()
+        self.agent = self.app.new_agent(self.brain)
+        self.agent.resume(session)
+
+    # ---- What takes changes back ----
+
+    def undo(self) -> bool:
+        if not self.done:
+            return False
+        turn = self.done[-1]
+        present, result, has_moved = self.travel("/undo")
+        if has_moved:
+            self.undone.append(self.done.pop())
+            self.check_exact(turn, present == turn.after, result, turn.before)
+        others = contents(present) & set(self.foreign[turn.first_foreign :])
+        require(
+            others <= contents(result), f"/undo took back {others - contents(result)}, written by another"
+        )
+        self.figures["contents of others left in place"] += len(others)
+        return True
+
+    def redo(self) -> bool:
+        if not self.undone:
+            return False
+        turn = self.undone[-1]
+        present, result, has_moved = self.travel("/redo")
+        if has_moved:
+            self.done.append(self.undone.pop())
+            keeps_a_repository = count_repositories(turn.after) < count_repositories(turn.before)
+            self.check_exact(turn, present == turn.before and not keeps_a_repository, result, turn.after)
+        return True
+
+    def rewind(self) -> bool:
+        """To any turn and back again."""
+        if not (turns := self.agent.turns()):
+            return False
+        *_, has_moved = self.travel(f"/rewind {self.dice.randint(0, len(turns))} files")
+        if has_moved and not self.travel("/redo")[2]:
+            self.done = []  # The model does not follow the tree, so it no longer knows these turns.
+        self.undone = []
+        for turn in self.done:
+            turn.first_foreign = len(self.foreign)
+        return True
+
+    def bring_back(self) -> bool:
+        if not (folders := self.kept_folders()):
+            return False
+        folder = self.dice.choice(folders)
+        self.travel(f"/kept restore {folder.name}")
+        return True
+
+    def travel(self, command: str) -> tuple[Picture, Picture, bool]:
+        """The project before and after a command, and whether the command was carried out."""
+        present, reachable = work_tree(self.project), commits(self.project)
+        self.log.append(f"  {command}: {(report := self.agent.handle_input(command))}")
+        result = work_tree(self.project)
+        self.owed |= contents(present) - contents(result)
+        self.figures["contents taken out and kept"] += len(contents(present) - contents(result))
+        if missing := reachable - commits(self.project):
+            missing -= {commit for folder in self.kept_folders() for commit in commits(folder)}
+            require(not missing, f"{command} lost a commit")
+        require(
+            not any(".nanocode-" in name for name in result.keys() - present.keys()),
+            "a move was left half done",
+        )
+        has_stopped = report.startswith("Nothing was moved")
+        self.figures["stopped at a branch switch"] += has_stopped
+        return present, result, not has_stopped
+
+    def check_exact(self, turn: Turn, is_untouched: bool, result: Picture, goal: Picture) -> None:
+        if is_untouched and turn.can_be_exact:
+            wrong = sorted({name for name, _ in result.items() ^ goal.items()})
+            require(not wrong, f"{', '.join(wrong)} did not come back exactly")
+            self.figures["checked to be exact"] += 1
 
 
 def run(folder: Path, count: int = 100, seed: int = 0) -> Figures:
@@ -129,12 +368,15 @@ def run(folder: Path, count: int = 100, seed: int = 0) -> Figures:
     for number in range(seed, seed + count):
         dice = random.Random(number)
         with scratch_project(folder / str(number)) as project:
+            os.environ["GIT_CEILING_DIRECTORIES"] = str(project.parent)
             sequence = Sequence(project, dice, figures)
             try:
                 for action in dice.choices(list(ACTIONS), list(ACTIONS.values()), k=ACTIONS_PER_SEQUENCE):
                     sequence.act(action)
             except Violation as violation:
-                raise Violation(f"with seed {number}, {violation}") from None
+                raise Violation(
+                    "\n".join([f"with seed {number}, {violation}, after:", *sequence.log])
+                ) from None
             finally:
                 sequence.app.close()
     return dict(figures)

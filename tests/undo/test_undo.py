@@ -7,46 +7,12 @@ import time
 
 import pytest
 from fake_provider import FakeProvider, Reply
-from support import PROGRAM, call, model_flags, notices, results, use, wait_until
+from support import PROGRAM, call, model_flags, notices, results, wait_until
 
-from nanocode_ext.undo.store import Checkpoints
-from scripts.endurance import undo_sequences
+from nanocode import Cancel
+from nanocode_ext.undo import scanner, store
 from scripts.endurance.undo_sequences import picture, while_the_model_thinks
-
-needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-COMMIT = "git -c user.name=a -c user.email=a@example.com commit -qm work"
-
-
-def shell(folder, command):
-    subprocess.run(["bash", "-ec", command], cwd=folder, check=True)
-
-
-def bash(command):
-    return call("bash", command=command)
-
-
-def run(agent, command):
-    result = use(agent, "bash", command=f"set -e; {command}; echo worked")
-    assert result["content"].endswith("worked"), result["content"]
-
-
-def texts(project):
-    return {path.name: path.read_text() for path in project.iterdir() if path.is_file()}
-
-
-def meanwhile(project, command, reply):
-    """A reply during which the user runs a command."""
-
-    def think():
-        while_the_model_thinks(lambda: shell(project, command))
-        return reply
-
-    return think
-
-
-def store_of(agent):
-    return agent.app.project_state_folder / "checkpoints-v1.sqlite"
-
+from tests.undo.scenes import COMMIT, bash, meanwhile, needs_git, run, shell, store_of, texts
 
 # ---- What is covered ----
 
@@ -237,11 +203,6 @@ def test_two_agents_in_one_project_each_undo_their_own_turn(make_agent, project)
     assert texts(project) == {}
 
 
-def test_random_sequences_never_lose_a_byte_of_the_users(tmp_path):
-    figures = undo_sequences.run(tmp_path, count=4, seed=1)
-    assert figures["undo"] and figures["redo"] and figures["files restored"] and figures["files kept"]
-
-
 # ---- A kill ----
 
 
@@ -269,7 +230,11 @@ def test_undo_after_a_kill_tells_the_agents_changes_from_the_users(make_agent, p
                 time.sleep(0.05)  # File times are coarse: let the kill come a tick later.
             finally:
                 process.kill()
-    wait_until(lambda: [path for path in store_of(agent).parent.glob("killed-*") if path.stat().st_size])
+    wait_until(
+        lambda: [
+            path for path in store_of(agent).parent.glob("journals/*") if path.read_text().endswith("\n\n")
+        ]
+    )
     while_the_model_thinks(lambda: shell(project, "printf mine | tee b >c"))
     mine = {name: text for name, text in texts(project).items() if text == "mine"}
     assert set(mine) >= set("bcd")
@@ -332,7 +297,7 @@ def test_in_an_ignored_folder_edits_are_covered_and_commands_are_named(make_agen
 
 @pytest.mark.parametrize("then", ["echo d/ >.gitignore", "mv d e; ln -s e d", "touch {1..30}"])
 def test_an_edit_is_undone_though_its_folder_then_drops_out_of_sight(make_agent, project, monkeypatch, then):
-    monkeypatch.setattr(Checkpoints, "ENTRY_LIMIT", 20)
+    monkeypatch.setattr(scanner, "ENTRY_LIMIT", 20)
     shell(project, "mkdir d; printf old >d/a")
     agent = make_agent([call("edit", path="d/a", old_text="old", new_text="new"), bash(then)], "Done.")
     agent.handle_input("Go.")
@@ -356,7 +321,7 @@ def test_a_2_gb_file_and_a_pipe_are_named_and_never_stored(make_agent, project):
 
 
 def test_past_the_snapshots_limit_only_the_largest_files_miss_out(make_agent, project, monkeypatch):
-    monkeypatch.setattr(Checkpoints, "SNAPSHOT_LIMIT", 50_000)
+    monkeypatch.setattr(scanner, "SNAPSHOT_LIMIT", 50_000)
     before = {"small": "old", "large": "x" * 60_000, "edited": "old" + "\nx" * 40_000}
     for name, text in before.items():
         (project / name).write_text(text)
@@ -370,7 +335,7 @@ def test_past_the_snapshots_limit_only_the_largest_files_miss_out(make_agent, pr
 @pytest.mark.parametrize("place", ["home", "above home", "huge tree"])
 def test_where_scanning_is_too_much_edits_are_covered_and_it_is_said(make_agent, project, monkeypatch, place):
     if place == "huge tree":
-        monkeypatch.setattr(Checkpoints, "ENTRY_LIMIT", 2)
+        monkeypatch.setattr(scanner, "ENTRY_LIMIT", 2)
     else:
         monkeypatch.setenv("XDG_STATE_HOME", str(project.parent / "state"))
         monkeypatch.setenv("HOME", str(project if place == "home" else project / "user"))
@@ -386,7 +351,7 @@ def test_where_scanning_is_too_much_edits_are_covered_and_it_is_said(make_agent,
 
 
 def test_the_store_is_bounded_and_says_what_it_forgot(make_agent, project, monkeypatch):
-    monkeypatch.setattr(Checkpoints, "STORE_LIMIT", 500_000)
+    monkeypatch.setattr(store, "STORE_LIMIT", 500_000)
     agent, versions = make_agent(), []
     for _ in range(20):
         run(agent, "head -c 100000 /dev/urandom >a")
@@ -398,15 +363,15 @@ def test_the_store_is_bounded_and_says_what_it_forgot(make_agent, project, monke
     assert (project / "a").read_bytes() in versions
 
 
-def test_turns_that_never_ended_count_towards_the_bound(project, tmp_path, monkeypatch):
-    monkeypatch.setattr(Checkpoints, "STORE_LIMIT", 500_000)
-    monkeypatch.setattr("nanocode_ext.undo.store.watch_for_exit", lambda *arguments: None)
+def test_turns_that_never_ended_count_towards_the_bound(make_agent, project, monkeypatch):
+    monkeypatch.setattr(store, "STORE_LIMIT", 500_000)
+    agent = make_agent()
     for number in range(20):
         (project / "a").write_bytes(os.urandom(100_000))
-        Checkpoints(project, tmp_path).before_change(f"killed{number}", None, False)
-        (checkpoints := Checkpoints(project, tmp_path)).before_change(f"ended{number}", None, False)
-        checkpoints.finish(False)
-    assert (tmp_path / "checkpoints-v1.sqlite").stat().st_size < 800_000
+        with make_agent().workspace.recorder.changing(f"never ended {number}", None, Cancel()):
+            (project / "a").write_bytes(b"")
+        run(agent, "true")
+    assert store_of(agent).stat().st_size < 800_000
 
 
 def test_the_store_is_private_and_outside_the_project(make_agent, project):
@@ -416,25 +381,17 @@ def test_the_store_is_private_and_outside_the_project(make_agent, project):
     assert not store_of(agent).is_relative_to(project)
 
 
-def test_a_lost_or_damaged_store_is_said_and_stops_no_work(make_agent, project):
+def test_a_damaged_store_is_set_aside_and_a_lost_one_stops_no_work(make_agent, project):
     agent = make_agent()
     run(agent, "printf a >a")
     store_of(agent).write_bytes(b"junk" * 999)
-    run(agent, "printf b >b")
-    assert "Undo may not cover this turn" in notices(agent)
-    assert str(store_of(agent).parent) in agent.handle_input("/undo")
+    run(agent, "printf b >b; printf changed >a")
+    [old] = store_of(agent).parent.glob("damaged-*")
+    assert old.read_bytes() == b"junk" * 999 and f"The old one is {old}" in notices(agent)
+    assert agent.handle_input("/undo") == "Undid: Go on.\nRemoved: b\nRestored: a"
     store_of(agent).unlink()
     assert "No file changes are on record" in agent.handle_input("/undo")
-    assert texts(project) == {"a": "a", "b": "b"}
-
-
-@pytest.fixture
-def limit_file_size():
-    """A disk that is full past so many bytes a file. Capturing output needs far fewer."""
-    resource = pytest.importorskip("resource")
-    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    yield lambda size=usual[0]: resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
-    resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert texts(project) == {"a": "a"}
 
 
 def test_undo_works_on_a_full_disk_and_leaves_no_half_file(make_agent, project, limit_file_size):

@@ -1,0 +1,65 @@
+"""The /kept command."""
+
+import os
+import re
+import time
+
+from nanocode import UserError
+from nanocode_ext.undo.holding import KEPT_DAYS, KEPT_LIMIT, Holding, Item, Lot, size_text
+from nanocode_ext.undo.keeper import Keeper
+from nanocode_ext.undo.replay import cause_of
+from nanocode_ext.undo.travel import listed
+
+USAGE = "/kept N lists a lot's files, and /kept restore N [PATH] brings them back."
+
+
+def run_kept(keeper: Keeper, argument: str) -> str:
+    if not argument:
+        return overview(keeper.holding)
+    match = re.fullmatch(r"(\d+)|restore\s+(\d+)(?:\s+(.+))?", argument, re.S)
+    if not match:
+        raise UserError(f"Name a lot by its number: {USAGE}")
+    number = match[1] or match[2]
+    if not (lot := next((lot for lot in keeper.holding.lots() if lot.number == number), None)):
+        raise UserError(f"Nothing is kept as lot {number}. /kept lists the lots.")
+    if match[1]:
+        items = sorted(lot.items)
+        return "\n".join(
+            [f"In {lot.folder}:", *(f"{size_text(item.size):>9}  {item.name}" for item in items)]
+        )
+    return restore(keeper, items_named(lot, match[3]))
+
+
+def overview(holding: Holding) -> str:
+    if not (lots := holding.lots()):
+        return "Nothing is kept. What /undo, /redo and /rewind remove or overwrite would be listed here."
+    lines = [f"What undo removed or overwrote is kept for {KEPT_DAYS} days, up to {size_text(KEPT_LIMIT)}:"]
+    for lot in lots:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(lot.time))
+        lines.append(f"{lot.number:>3}  {when}  {size_text(lot.size):>8}  {lot.summary}")
+    return "\n".join([*lines, USAGE])
+
+
+def items_named(lot: Lot, path: str | None) -> list[Item]:
+    """A file, or all in a folder."""
+    if path is None:
+        return lot.items
+    name = os.path.normpath(path)
+    if items := [item for item in lot.items if f"{item.name}/".startswith(f"{name}/")]:
+        return items
+    raise UserError(f"Lot {lot.number} has no {path}. /kept {lot.number} lists its files.")
+
+
+def restore(keeper: Keeper, items: list[Item]) -> str:
+    restored, lines = [], []
+    for item in sorted(items):
+        try:
+            keeper.bring_back(item.path, item.name)
+            restored.append(item.name)
+        except OSError as error:
+            lines.append(f"Could not bring back {item.name} ({cause_of(error)}). It is at {item.path}")
+    if restored:
+        lines.append(f"Brought back: {listed(restored)}")
+    if keeper.holding.filled:
+        lines.append(f"What stood in the way is now kept as lot {keeper.holding.filled[0]}.")
+    return "\n".join(lines)

@@ -1,0 +1,93 @@
+"""What the tests of undo share."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from support import call, use, wait_until
+
+from nanocode import Task
+from scripts.endurance.undo_sequences import while_the_model_thinks
+
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+needs_ordinary_user = pytest.mark.skipif(os.geteuid() == 0, reason="nothing is read-only to root")
+LARGE = "21M"
+COMMIT = "git -c user.name=a -c user.email=a@example.com commit -qm work"
+
+
+def shell(folder, command):
+    subprocess.run(["bash", "-ec", command], cwd=folder, check=True)
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+def run(agent, command):
+    result = use(agent, "bash", command=f"set -e; {command}; echo worked")
+    assert result["content"].endswith("worked"), result["content"]
+
+
+def texts(project):
+    return {path.name: path.read_text() for path in project.iterdir() if path.is_file()}
+
+
+def meanwhile(project, command, reply):
+    """A reply during which the user runs a command."""
+
+    def think():
+        while_the_model_thinks(lambda: shell(project, command))
+        return reply
+
+    return think
+
+
+def store_of(agent):
+    return agent.app.project_state_folder / "checkpoints-v1.sqlite"
+
+
+def repository(folder, set_up="echo a >a"):
+    """One commit on main, of what `set_up` makes."""
+    folder.mkdir(exist_ok=True)
+    shell(folder, f"git init -qb main; {set_up}; git add .; {COMMIT}")
+
+
+def git(folder, *arguments):
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def done_event(agent):
+    return [event for event in agent.events if event["type"] == "done"][-1]
+
+
+def answering(agent, *answers):
+    """Put a user at the terminal. Returns the list that the questions will be added to."""
+    questions, left = [], list(answers)
+
+    def confirm(title):
+        questions.append(title)
+        return left.pop(0)
+
+    agent.app.confirm = confirm
+    return questions
+
+
+def pause(signals, name="pause"):
+    """A command that waits until `release` lets it go on."""
+    return f"touch {signals}/{name}; while [ -e {signals}/{name} ]; do sleep 0.01; done"
+
+
+def release(signals, meanwhile, name="pause"):
+    """Do something, on another thread, while a command stands at its `pause`."""
+
+    def work():
+        wait_until((signals / name).exists)
+        try:
+            meanwhile()
+        finally:
+            (signals / name).unlink()
+
+    return Task(work)

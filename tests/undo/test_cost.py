@@ -53,7 +53,7 @@ def test_the_project_is_read_while_the_model_thinks(make_agent, project):
 def test_a_turn_without_commands_waits_for_no_scan(make_agent, project, endless_scan, tool):
     began, over = endless_scan
     shell(project, "printf a >a")
-    agent = make_agent(lambda: began.wait() and tool, "Done.")
+    agent = make_agent(lambda: wait_until(began.is_set) and tool, "Done.")
     assert agent.handle_input("Go.") == "Done."
     agent.handle_input("/undo")
     agent.close()

@@ -30,10 +30,11 @@ class RepositoryMove:
         self.now = read_refs(self.path)
         self.is_switching = repository.has_switched and self.now.get("HEAD") != self.goal.get("HEAD")
         self.where = f" in {folder}" if (folder := parent_of(repository.old_name)) else ""
+        self.steps = self._steps_to_take()
 
     def require_coherence(self, staying: list[str]) -> None:
         """Stop rather than leave one branch's files on another. `staying` are files that would not move."""
-        if self.is_switching and (problem := self._problem(staying)):
+        if problem := self._problem(staying):
             goal = short(self.goal.get("HEAD", ""))
             switch = f"The turn switched from {short(self.repository.old.get('HEAD', ''))}"
             switch += f" to {short(self.repository.new.get('HEAD', ''))}{self.where}"
@@ -66,7 +67,7 @@ class RepositoryMove:
     def _is_staged_as(self, index: Entry | None) -> bool:
         return staged_in(read_bytes(self.path / "index")) == staged_in(self.store.read(index) or b"")
 
-    def steps(self) -> list[Step]:
+    def _steps_to_take(self) -> list[Step]:
         if self.repository.damage:
             return [] if self.forward else self._turned_steps()  # Damage is not done again.
         if self.repository.has_switched and not self.is_switching:

@@ -118,7 +118,7 @@ def open_content(path: Path | str, mode: int = stat.S_IFREG) -> IO[bytes]:
     if stat.S_ISLNK(mode):
         return io.BytesIO(os.fsencode(os.readlink(path)))
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
-    return open(path, "rb", opener=lambda name, usual: os.open(name, usual | flags))
+    return open(path, "rb", buffering=0, opener=lambda name, usual: os.open(name, usual | flags))
 
 
 def hash_of(content: IO[bytes], copy: IO[bytes] | None = None) -> str:

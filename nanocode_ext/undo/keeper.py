@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from nanocode import digest, new_id
-from nanocode_ext.undo.entries import CACHES, is_behind_link, status_of
+from nanocode_ext.undo.entries import CACHES, is_behind_link, open_content, status_of
 from nanocode_ext.undo.holding import Holding, delete
 
 
@@ -180,18 +180,14 @@ def rename(source: Path, free: Path) -> None:
 
 def copy_whole(source: Path, free: Path) -> None:
     """Copy a file or a folder right onto the disk, or else leave no part of the copy."""
-
-    def copy_file(original: Path | str, copy: Path | str) -> None:
-        shutil.copy2(original, copy, follow_symlinks=False)
-        if not os.path.islink(copy):
-            with open(copy, "rb") as file:
-                os.fsync(file.fileno())
-
     try:
         if source.is_dir() and not source.is_symlink():
-            shutil.copytree(source, free, symlinks=True, copy_function=copy_file)
+            shutil.copytree(source, free, symlinks=True)
+            os.sync()
         else:
-            copy_file(source, free)
+            shutil.copy2(source, free, follow_symlinks=False)
+            with suppress(OSError), open_content(free) as file:  # A link cannot be opened.
+                os.fsync(file.fileno())
     except BaseException:
         delete(free)
         raise

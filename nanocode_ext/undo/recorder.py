@@ -25,9 +25,8 @@ QUIET_SECONDS = 0.5  # A longer wait shows its progress.
 
 
 def keeper_for(app: App, agent: Agent) -> Keeper:
-    return Keeper(
-        agent.project, [agent.project, *agent.workspace.shell.added], Holding(app.project_state_folder)
-    )
+    roots = [agent.project, *agent.workspace.shell.added]
+    return Keeper(agent.project, roots, Holding(app.project_state_folder))
 
 
 class TurnRecorder:
@@ -168,9 +167,8 @@ class TurnRecorder:
     def _stay_within_bounds(self) -> None:
         store = self._store
         store.tidy()
-        unfinished = (
-            key.partition(" ")[2] for key in store.record_keys() if key.startswith(("start ", "amended "))
-        )
+        keys = (key.partition(" ") for key in store.record_keys())
+        unfinished = (turn for kind, _, turn in keys if kind in ("start", "amended"))
         drop_old_journals(store.folder, {journal_path(store.folder, turn) for turn in unfinished})
         for text in Holding(store.folder).expire():
             self._agent.notify(text)

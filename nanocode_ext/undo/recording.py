@@ -35,10 +35,8 @@ Amendments = dict[str, Entry | None]
 def save_project(scanner: Scanner, tick: Tick) -> tuple[Snapshot, Snapshot]:
     """Scan and store the project, and what is in its .git folders."""
     snapshot = scanner.scan(tick, save=True)
-    git_files: Snapshot = {}
-    for name in repositories_in(snapshot):
-        if snapshot[name].is_folder:
-            git_files |= scanner.scan_repository(name, tick, save=True)
+    folders = [name for name in repositories_in(snapshot) if snapshot[name].is_folder]
+    git_files = scanner.scan_repositories(folders, tick, save=True)
     everything = snapshot | git_files
     scanner.store.save(scanner.project, everything.items(), tick)
     scanner.remember(everything)
@@ -46,7 +44,9 @@ def save_project(scanner: Scanner, tick: Tick) -> tuple[Snapshot, Snapshot]:
 
 
 def repositories_in(snapshot: Snapshot) -> list[str]:
-    return [name for name in snapshot if name.endswith(".git") and is_repository(name)]
+    """The .git of each work tree that is covered."""
+    names = [name for name in snapshot if name.endswith(".git") and is_repository(name)]
+    return [name for name in names if not snapshot[parent_of(name)].ignored]
 
 
 def entries_from_json(rows: dict[str, Any]) -> dict[str, Any]:
@@ -220,50 +220,47 @@ class Recording:
 
     def close(self, tick: Tick, has_jobs: bool) -> Record:
         self.observe(tick, has_jobs)
-        steps = compare(self.base, self.seen, self.project, self.watched)
-        steps = [step for step in steps if step.new_name not in self.scanner.roots]
-        authorship = self._authorship(steps, self.seen, self.began)
-        notes = {AGENT: "", CONTESTED: CONTESTED}
-        steps = [step._replace(note=notes.get(authorship.of(step), UNSURE)) for step in steps]
-        sorter = Sorter(self.project, self.base, self.seen, self.watched, self.calls)
-        record = sorter.record_of(steps)
+        steps = self._own_steps()
+        record = Sorter(self.project, self.base, self.seen, self.watched, self.calls).record_of(steps)
         record.others, record.job_steps = news(self.others), self._job_steps()
         has_run_commands = any(call.is_command for call in self.calls)
         record.partial = has_run_commands and any(self.seen[root].is_closed for root in self.scanner.roots)
+        moves = moves_in(steps)
+        compared = (self._compare_repository(name, renamed(name, moves), tick) for name in self.refs)
+        record.repositories = list(filter(None, compared))
         contents = [(step.new_name, step.new) for step in record.steps if step.new]
-        for name in self.refs:
-            if repository := self._compare_repository(name, moves_in(steps), tick):
-                record.repositories.append(repository)
-                for step in () if repository.damage else repository.steps:
-                    contents += [(renamed(step.new_name, moves_in(steps)), step.new)] if step.new else []
+        git_steps = (step for one in record.repositories if not one.damage for step in one.steps)
+        contents += [(renamed(step.new_name, moves), step.new) for step in git_steps if step.new]
         with self.store.in_use():
             self.store.save(self.project, contents, tick)
             unfinished = [f"start {self.turn}", f"amended {self.turn}"]
             self.store.put(f"steps {self.turn}", vars(record), instead_of=unfinished)
         return record
 
+    def _own_steps(self) -> list[Step]:
+        """Each with a note if it is not sure to be the agent's."""
+        steps = compare(self.base, self.seen, self.project, self.watched)
+        steps = [step for step in steps if step.new_name not in self.scanner.roots]
+        authorship = self._authorship(steps, self.seen, self.began)
+        notes = {AGENT: "", CONTESTED: CONTESTED}
+        return [step._replace(note=notes.get(authorship.of(step), UNSURE)) for step in steps]
+
     def _job_steps(self) -> list[Step]:
         steps = [Step.in_place(name, old, self.base.get(name)) for name, old in self.before_jobs.items()]
-        return [step for step in steps if is_plain_change(step)]
+        return list(filter(is_covered_change, steps))
 
-    def _compare_repository(self, name: str, moves: dict[str, str], tick: Tick) -> Repository | None:
-        new_name, is_enclosing = renamed(name, moves), self.project.is_relative_to(Path(name).parent)
-        if not is_enclosing and (name not in self.base or not is_repository(new_name)):
-            return None  # The user took it away, or it was only renamed.
-        is_there = name in self.git_files and (self.project / new_name).is_dir()
-        if is_there and new_name not in self.seen:
-            return None  # It is out of sight now, or behind a link.
-        after = self.scanner.scan_repository(new_name, tick) if is_there else {}
-        commands = [call for call in self.calls if call.is_command]
-        has_staged = any(call.stages for call in commands)
+    def _compare_repository(self, name: str, new_name: str, tick: Tick) -> Repository | None:
+        is_enclosing = self.project.is_relative_to(Path(name).parent)
+        is_followed = name in self.base and is_repository(new_name) and not self._is_out_of_sight(new_name)
+        if not (is_enclosing or is_followed):
+            return None
+        is_there = name in self.git_files and new_name in self.seen and self.seen[new_name].is_folder
+        after = self.scanner.scan_repositories([new_name], tick) if is_there else {}
         comparison = Comparison(self.project, self.store, (name, new_name), self.refs[name])
-        return comparison.result(
-            self.git_files, after, lambda moment: any(call.ran_at(moment) for call in commands), has_staged
-        )
+        return comparison.result(self.git_files, after, [call for call in self.calls if call.is_command])
 
 
-def is_plain_change(step: Step) -> bool:
-    old, new = (entry and entry.state for entry in (step.old, step.new))
-    return old != new and not any(
-        entry and (entry.is_unsaved or entry.ignored) for entry in (step.old, step.new)
-    )
+def is_covered_change(step: Step) -> bool:
+    sides = [entry for entry in (step.old, step.new) if entry]
+    is_covered = not any(entry.is_unsaved or entry.ignored for entry in sides)
+    return is_covered and (step.old and step.old.state) != (step.new and step.new.state)

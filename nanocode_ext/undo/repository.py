@@ -3,12 +3,13 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nanocode_ext.undo.entries import Entry, Snapshot, open_content
+from nanocode_ext.undo.journal import Call
 from nanocode_ext.undo.steps import Step
 from nanocode_ext.undo.store import Store
 
@@ -118,10 +119,10 @@ class Comparison:
         self.before: Snapshot = {}
         self.after: Snapshot = {}
 
-    def result(
-        self, before: Snapshot, after: Snapshot, ran_at: Callable[[int], bool], has_staged: bool
-    ) -> Repository | None:
-        """`ran_at` says whether a command ran at a time, and `has_staged` whether one was meant to stage."""
+    def result(self, before: Snapshot, after: Snapshot, commands: Sequence[Call]) -> Repository | None:
+        def ran_at(moment: int) -> bool:
+            return any(command.ran_at(moment) for command in commands)
+
         self.before, self.after = inside(self.old_name, before), inside(self.new_name, after)
         changed = [name for name, old in self.before.items() if not self._is_as_before(name, old)]
         own = [name for name in changed if name not in self.after or ran_at(self.after[name].ctime)]
@@ -133,7 +134,11 @@ class Comparison:
             return repository._replace(steps=self._steps(own), at_risk=self._new_commits())
         if repository.has_switched:
             return repository._replace(steps=self._steps(["HEAD", "index"]))
-        if has_staged and tip(self.old) == tip(self.new) and self._is_restaged():
+        if (
+            any(command.stages for command in commands)
+            and tip(self.old) == tip(self.new)
+            and self._is_restaged()
+        ):
             return repository._replace(steps=self._steps(["index"]))
         return repository if self.old != self.new else None
 

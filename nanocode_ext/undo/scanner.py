@@ -82,10 +82,10 @@ class Scanner:
             snapshot |= self._scan_root(root, tick, save)
         return snapshot
 
-    def scan_repository(self, name: str, tick: Tick, save: bool = False) -> Snapshot:
-        """What is in a .git folder."""
+    def scan_repositories(self, names: list[str], tick: Tick, save: bool = False) -> Snapshot:
+        """What is in these .git folders."""
         snapshot: Snapshot = {}
-        files = self._list_plainly([name], snapshot, ENTRY_LIMIT, tick, ignored=False)
+        files = self._list_plainly(names, snapshot, ENTRY_LIMIT, tick, ignored=False)
         return snapshot | self._read_smallest(files, REPOSITORY_LIMIT, REPOSITORY_LIMIT, tick, save)
 
     def remember(self, snapshot: Snapshot) -> None:

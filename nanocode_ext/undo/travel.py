@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nanocode import UserError, clip
 from nanocode_ext.undo.authorship import CONTESTED, UNSURE
 from nanocode_ext.undo.branches import RepositoryMove
-from nanocode_ext.undo.entries import is_below, is_cache
+from nanocode_ext.undo.entries import is_below, is_cache, matches, status_of
 from nanocode_ext.undo.holding import KEPT_DAYS
 from nanocode_ext.undo.keeper import Keeper
 from nanocode_ext.undo.record import MOVED_IN, Record, news
@@ -20,6 +20,7 @@ UNCOVERED = "Not covered (ignored folder, repository or large file)"
 CHOSEN = "Left alone, as you chose"
 ONLY_COPY = "Kept, as it may be the only copy of what was removed"
 CAME_IN = "Kept, as it was moved in from where undo cannot take it back to"
+BY_OTHERS = "Left alone, as someone else changed it during the turn"
 BY_JOB = "Left alone, as it is unsure whether you or a background job changed it"
 TAKEN_UNSURE = "Unsure, as someone else may have changed it while a command ran"
 DONE = ("Removed", "Restored", "Moved")
@@ -79,29 +80,30 @@ class Travel:
         record, forward = leg
         steps = [step._replace(note="") for step in record.steps] if forward else self._turned_back(record)
         repositories = [RepositoryMove(one, forward, self.keeper, self.store) for one in record.repositories]
-        if any(repository.is_switching for repository in repositories):
+        if switching := [repository for repository in repositories if repository.is_switching]:
             held = (step for step in steps if step.note or obstacle_to(step, self.keeper) == CHANGED)
             staying = news([*record.lost, *(step.old_name for step in held)])
-            for repository in repositories:
+            for repository in switching:
                 repository.require_coherence(staying)
-        git_steps = [(repository, repository.steps()) for repository in repositories]
-        self._outcomes |= dict.fromkeys(
-            record.others, "Left alone, as someone else changed it during the turn"
-        )
-        self._outcomes |= dict.fromkeys(record.uncovered, UNCOVERED)
+        self._name_what_is_left_out(record)
+        if forward:
+            self._replay([step for step in record.job_steps if self._was_taken_back(step)])
+            self._move_repositories(repositories)
+            self._replay(steps)
+            return
+        outcomes = self._replay(steps)
+        self._move_repositories(repositories)
+        note = CHOSEN if self.confirm else BY_JOB
+        self._replay([turned(step, note if self._is_declined(step) else "") for step in record.job_steps])
+        taken = [step for step in self._unsure_steps(record) if outcomes.get(turned(step)) in DONE]
+        self._unsure.update(outermost_labels(taken))
+
+    def _name_what_is_left_out(self, record: Record) -> None:
+        self._outcomes |= dict.fromkeys(record.others, BY_OTHERS) | dict.fromkeys(record.uncovered, UNCOVERED)
         if record.is_forgotten:
             self._outcomes["what older turns changed"] = GONE
         if record.partial:
             self._outcomes["whatever commands changed"] = "Not covered in a folder this big"
-        if forward:
-            self._replay_job_steps(record, forward)
-            self._move_repositories(git_steps)
-        outcomes = self._replay(steps)
-        if not forward:
-            self._move_repositories(git_steps)
-            self._replay_job_steps(record, forward)
-            taken = (step for step in self._unsure_steps(record) if outcomes.get(turned(step)) in DONE)
-            self._unsure.update(outermost_labels(list(taken)))
 
     def _turned_back(self, record: Record) -> list[Step]:
         removed = [step for step in record.steps if step.old and step.old.key and not step.new]
@@ -128,42 +130,27 @@ class Travel:
             name = step.label if outcome == "Moved" else step.old_name if step.moved else step.new_name
             if not is_cache(name):
                 self._outcomes[name] = outcome
-            self._points_to_holding |= outcome in DONE and bool(
-                step.old and step.old.is_unsaved and not step.moved
-            )
+            if outcome in DONE and step.old and step.old.is_unsaved and not step.moved:
+                self._points_to_holding = True
         return outcomes
 
-    def _replay_job_steps(self, record: Record, forward: bool) -> None:
-        """They stay unless the user chose otherwise, and are made again only where they were taken back."""
-        if forward:
-            self._replay([step for step in record.job_steps if self._is_at_start(step)])
-        else:
-            note = CHOSEN if self.confirm else BY_JOB
-            self._replay([turned(step, note if self._is_declined(step) else "") for step in record.job_steps])
+    def _was_taken_back(self, step: Step) -> bool:
+        path = self.keeper.project / step.old_name
+        return matches(path, step.old) if step.old else not status_of(path)
 
-    def _is_at_start(self, step: Step) -> bool:
-        return not obstacle_to(step, self.keeper) and bool(
-            step.old or not (self.keeper.project / step.new_name).exists()
-        )
-
-    def _move_repositories(self, git_steps: Sequence[tuple[RepositoryMove, list[Step]]]) -> None:
-        for move, steps in git_steps:
-            repository = move.repository
-            outcomes = Replay(self.keeper, self.store).run(steps)
-            failed = {
-                step.new_name: outcome
-                for step, outcome in outcomes.items()
-                if outcome not in (*DONE, ALREADY)
-            }
+    def _move_repositories(self, moves: Sequence[RepositoryMove]) -> None:
+        for move in moves:
+            name, outcomes = move.repository.old_name, Replay(self.keeper, self.store).run(move.steps)
+            failed = {step.new_name: text for step, text in outcomes.items() if text not in (*DONE, ALREADY)}
             self._outcomes |= failed
-            if repository.damage and steps:
-                self._outcomes[repository.old_name] = "Repaired in part" if failed else "Repaired"
-            elif repository.damage:
-                self._outcomes[repository.old_name] = "Left alone, as damage is not done again"
-            elif not (repository.steps or repository.has_switched):
-                self._outcomes[repository.old_name] = UNCOVERED
-            elif steps and not (failed or move.is_switching):
-                self._outcomes[f"{repository.old_name}/index"] = "Restored"
+            if move.repository.damage and move.forward:
+                self._outcomes[name] = "Left alone, as damage is not done again"
+            elif move.repository.damage:
+                self._outcomes[name] = "Repaired in part" if failed else "Repaired"
+            elif not (move.steps or move.repository.has_switched):
+                self._outcomes[name] = UNCOVERED
+            elif move.steps and not (failed or move.is_switching):
+                self._outcomes[f"{name}/index"] = "Restored"
             self._remarks += move.settle_refs()
 
     # ---- The report ----

@@ -134,6 +134,15 @@ def test_gits_own_work_is_no_damage(make_agent, project, command):
     git(project, "status")
 
 
+def test_a_repository_that_is_only_moved_out_of_sight_is_not_called_damaged(make_agent, project):
+    repository(project / "lib")
+    before, agent = picture(project), make_agent()
+    run(agent, "mv lib node_modules")
+    assert notices(agent) == ""
+    agent.handle_input("/undo")
+    assert picture(project) == before
+
+
 # ---- Branches ----
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from nanocode import Agent, App, Cancel, Cancelled, Change, Task
 from nanocode_ext.undo import format1
-from nanocode_ext.undo.diff import diff_of
+from nanocode_ext.undo.diff import FileChange, changes_in, text_of
 from nanocode_ext.undo.entries import CLOCK_SLACK
 from nanocode_ext.undo.holding import Holding
 from nanocode_ext.undo.journal import Journal, drop_old_journals, is_live, journal_path, read_calls
@@ -196,8 +196,12 @@ class TurnRecorder:
         stored = self._store.get(f"turn {turn}")
         return format1.upgraded(stored) if stored else Record(is_forgotten=stored is False)
 
+    def changes(self, turns: Sequence[str], cancel: Cancel) -> list[FileChange]:
+        """Any thread may call this, also during a turn."""
+        return list(changes_in(list(map(self._record_of, turns)), self._store, cancel))
+
     def diff(self, turns: Sequence[str]) -> str:
-        return "".join(diff_of(list(map(self._record_of, turns)), self._store, self._agent.turn.cancel))
+        return "".join(map(text_of, self.changes(turns, self._agent.turn.cancel)))
 
     def move(self, back: Sequence[str], forward: Sequence[str]) -> str:
         self._stop_background.set()

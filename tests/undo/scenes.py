@@ -91,3 +91,8 @@ def release(signals, meanwhile, name="pause"):
             (signals / name).unlink()
 
     return Task(work)
+
+
+def turns_of(agent):
+    tree = agent.session.tree()
+    return tree.checkpoints_to(tree.head)

@@ -6,8 +6,9 @@ import threading
 import pytest
 from support import call, notices, wait_until
 
+from nanocode import Cancel, Cancelled
 from nanocode_ext.undo import recording, scanner, store
-from tests.undo.scenes import bash, done_event, meanwhile, run, shell, store_of, texts
+from tests.undo.scenes import bash, done_event, meanwhile, run, shell, store_of, texts, turns_of
 
 
 def stored_bytes(agent):
@@ -79,6 +80,20 @@ def test_a_long_scan_shows_progress_and_a_stop_leaves_no_trace(make_agent, proje
     run(agent, "printf next >a")
     assert agent.handle_input("/undo") == "Undid: Go on.\nRestored: a"
     assert texts(project) == {"a": "a"}
+
+
+def test_a_diff_of_many_similar_lines_is_whole_and_can_be_stopped(make_agent, project):
+    (project / "a").write_text("".join(f"value = old({number % 7})\n" for number in range(40_000)))
+    agent = make_agent(
+        call("edit", path="a", old_text="old(3)", new_text="new(3)", replace_all=True), "Done."
+    )
+    agent.handle_input("Go.")
+    turns = turns_of(agent)
+    [change] = agent.workspace.recorder.changes(turns, stop := Cancel())
+    assert change["diff"].count("+value = new(3)") == (project / "a").read_text().count("new")
+    stop.set()
+    with pytest.raises(Cancelled):
+        agent.workspace.recorder.changes(turns, stop)
 
 
 def test_only_a_turns_start_and_end_are_stored(make_agent, project):

@@ -6,9 +6,10 @@ import sys
 import pytest
 from support import call
 
+from nanocode import Cancel
 from nanocode_ext.undo.entries import birth_time
 from scripts.endurance.undo_sequences import picture, while_the_model_thinks
-from tests.undo.scenes import LARGE, bash, done_event, git, needs_git, repository, run, shell, texts
+from tests.undo.scenes import LARGE, bash, done_event, git, needs_git, repository, run, shell, texts, turns_of
 
 IGNORING = "echo data/ >.gitignore; mkdir -p data/raw; echo only >data/raw/survey.csv; echo b >data/b"
 MOVES = {
@@ -153,6 +154,23 @@ def test_a_diff_follows_a_file_through_a_move(make_agent, project):
     for command in ("echo two >d/a", "mv d e", "echo three >e/a"):
         run(agent, command)
     assert agent.handle_input("/diff") == "d: moved to e\n--- a/e/a\n+++ b/e/a\n@@ -1 +1 @@\n-one\n+three"
+
+
+def test_the_changes_are_there_as_data(make_agent, project):
+    shell(project, "echo a >a; echo b >b; echo c >c; echo d >d")
+    agent = make_agent()
+    run(agent, "mv a moved; mv b c; rm d; printf '\\0' >new; echo t >temporary")
+    run(agent, "echo more >>moved; rm temporary")
+    turns = turns_of(agent)
+    changes = agent.workspace.recorder.changes(turns, Cancel())
+    assert [(one["path"], one["status"], one["old_path"], one["is_binary"]) for one in changes] == [
+        ("b", "deleted", "", False),
+        ("c", "changed", "", False),
+        ("d", "deleted", "", False),
+        ("moved", "renamed", "a", False),
+        ("new", "new", "", True),
+    ]
+    assert changes[3]["diff"].endswith(" a\n+more\n")
 
 
 # ---- What undo cannot restore ----

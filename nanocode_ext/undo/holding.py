@@ -23,6 +23,10 @@ class Item(NamedTuple):
     path: Path
     size: int
 
+    @property
+    def is_gits(self) -> bool:
+        return "/.git/" in f"/{self.name}"
+
 
 class Lot(NamedTuple):
     """What one command set aside. Its file `list` has a line for each item: file name, old name and size."""
@@ -41,8 +45,7 @@ class Lot(NamedTuple):
 
     @property
     def summary(self) -> str:
-        names = sorted((item.name for item in self.items), key=lambda name: (is_cache(name), name))
-        return one_line(", ".join(names[:50]), 200 if len(names) == 1 else 70)
+        return one_line(", ".join(item.name for item in self.items[:50]))
 
 
 class Holding:
@@ -82,6 +85,7 @@ class Holding:
         for folder in (self.folder / str(number) for number in self._numbers()):
             with suppress(OSError):
                 items = [item for item in listed_in(folder) if os.path.lexists(item.path)]
+                items.sort(key=lambda item: (item.is_gits or is_cache(item.name), item.name))
                 yield Lot(folder, items, (folder / "list").stat().st_mtime)
 
     def lots(self) -> list[Lot]:

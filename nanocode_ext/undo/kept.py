@@ -23,9 +23,8 @@ def run_kept(keeper: Keeper, argument: str) -> str:
     if not (lot := next((lot for lot in keeper.holding.lots() if lot.number == number), None)):
         raise UserError(f"Nothing is kept as lot {number}. /kept lists the lots.")
     if match[1]:
-        items = sorted(lot.items)
         return "\n".join(
-            [f"In {lot.folder}:", *(f"{size_text(item.size):>9}  {item.name}" for item in items)]
+            [f"In {lot.folder}:", *(f"{size_text(item.size):>9}  {item.name}" for item in lot.items)]
         )
     return restore(keeper, items_named(lot, match[3]))
 
@@ -41,9 +40,11 @@ def overview(holding: Holding) -> str:
 
 
 def items_named(lot: Lot, path: str | None) -> list[Item]:
-    """A file, or all in a folder."""
+    """A file, or all in a folder. git's own files have to be named, as they may be damaged."""
     if path is None:
-        return lot.items
+        if items := [item for item in lot.items if not item.is_gits]:
+            return items
+        raise UserError(f"Lot {lot.number} holds only git's own files. Name those that you want back.")
     name = os.path.normpath(path)
     if items := [item for item in lot.items if f"{item.name}/".startswith(f"{name}/")]:
         return items

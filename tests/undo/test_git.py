@@ -88,6 +88,17 @@ def test_damage_is_said_and_repaired(make_agent, project, kind):
     git(project, "fsck")
 
 
+def test_bringing_a_lot_back_does_not_bring_the_damage_back(make_agent, project):
+    repository(project, "printf main >a")
+    agent = make_agent()
+    run(agent, DAMAGE["sed over everything"])
+    agent.handle_input("/undo")
+    assert agent.handle_input("/kept restore 1").startswith("Brought back: a\n")
+    assert (branch(project), texts(project)) == ("main", {"a": "start"})
+    assert "only git's own files" in agent.handle_input("/kept restore 1")
+    assert "Brought back: .git/HEAD" in agent.handle_input("/kept restore 1 .git/HEAD")
+
+
 def test_a_removed_nested_repository_comes_back_with_its_commits(make_agent, project):
     repository(project / "lib")
     before, agent = picture(project), make_agent()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from nanocode import Agent, App, Recorder
 
 __all__ = ["setup"]
@@ -20,5 +22,6 @@ def setup(app: App) -> None:
 
         return run_kept(keeper_for(app, agent), argument)
 
-    app.recorder(make_recorder)
-    app.command("kept", kept)
+    if os.name == "posix":  # The store relies on flock.
+        app.recorder(make_recorder)
+        app.command("kept", kept)

@@ -23,9 +23,8 @@ class RepositoryMove:
 
     def __init__(self, repository: Repository, forward: bool, keeper: Keeper, store: Store) -> None:
         self.repository, self.forward, self.keeper, self.store = repository, forward, keeper, store
-        self.source, self.goal = (
-            (repository.old, repository.new) if forward else (repository.new, repository.old)
-        )
+        self.source = repository.old if forward else repository.new
+        self.goal = repository.new if forward else repository.old
         self.path = keeper.project / (repository.old_name if forward else repository.new_name)
         self.now = read_refs(self.path)
         self.is_switching = repository.has_switched and self.now.get("HEAD") != self.goal.get("HEAD")

@@ -114,10 +114,10 @@ class Holding:
                 delete(lot.folder)
             elif not warning.exists():
                 why = (
-                    f"it is over {KEPT_DAYS} days old" if is_old else f"over {size_text(KEPT_LIMIT)} is kept"
+                    f"is over {KEPT_DAYS} days old" if is_old else f"does not fit in {size_text(KEPT_LIMIT)}"
                 )
                 advice = f"To have it: /kept restore {lot.number}"
-                yield f"What an undo kept will be deleted in a day, as {why}: {lot.summary}. {advice}"
+                yield f"What an undo kept will be deleted in a day, as it {why}: {lot.summary}. {advice}"
                 warning.touch()
             elif time.time() - warning.stat().st_mtime > DAY:
                 yield f"Deleted what an undo kept, as announced: {lot.summary}"

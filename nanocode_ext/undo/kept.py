@@ -23,9 +23,8 @@ def run_kept(keeper: Keeper, argument: str) -> str:
     if not (lot := next((lot for lot in keeper.holding.lots() if lot.number == number), None)):
         raise UserError(f"Nothing is kept as lot {number}. /kept lists the lots.")
     if match[1]:
-        return "\n".join(
-            [f"In {lot.folder}:", *(f"{size_text(item.size):>9}  {item.name}" for item in lot.items)]
-        )
+        rows = (f"{size_text(item.size):>9}  {item.name}" for item in lot.items)
+        return "\n".join([f"In {lot.folder}:", *rows])
     return restore(keeper, items_named(lot, match[3]))
 
 

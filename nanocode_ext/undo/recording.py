@@ -87,10 +87,8 @@ class Recording:
         self = Recording(turn, scanner, calls)
         self.began = self.seen_at = (start or progress)["began"]
         if start:
-            self.base, self.git_files = (
-                entries_from_json(start["base"]),
-                entries_from_json(start["git_files"]),
-            )
+            self.base = entries_from_json(start["base"])
+            self.git_files = entries_from_json(start["git_files"])
             self.refs, self.is_scanned = start["refs"], True
         if progress:
             amend(self.base, entries_from_json(progress["amendments"]))

@@ -24,10 +24,10 @@ class Replay:
     def __init__(self, keeper: Keeper, store: Store) -> None:
         self.keeper, self.store, self.project = keeper, store, keeper.project
         self.outcomes: dict[Step, str] = {}
-        self._lifted: dict[Step, Path] = {}
+        self._lifted: dict[str, Path] = {}  # By the name that each is to get.
         self._moved: dict[str, str] = {}
         self._stayed: dict[str, str] = {}  # For each folder that did not move: where to, and where it is.
-        self._modes: list[tuple[Step, str, int]] = []
+        self._modes: dict[str, tuple[int, Step]] = {}  # Set last, as a folder may become read-only.
 
     def run(self, steps: Sequence[Step]) -> dict[Step, str]:
         """Returns the outcomes. Paths are freed from the inside out, and filled from the outside in."""
@@ -40,9 +40,7 @@ class Replay:
         finally:
             self._return_those_that_stay(moves)
         self._try_each(sorted(ready, key=lambda step: step.new_name), self._fill, "Could not be restored")
-        for step, name, mode in sorted(
-            self._modes, key=lambda mode: mode[1], reverse=True
-        ):  # Last, as a folder may become read-only.
+        for name, (mode, step) in sorted(self._modes.items(), reverse=True):
             try:
                 self.keeper.set_mode(name, mode)
             except OSError as error:
@@ -64,9 +62,8 @@ class Replay:
         if outcome := step.note or obstacle_to(step, self.keeper):
             self.outcomes[step] = outcome
             if outcome == CHANGED and step.moved and step.new and step.new.key:
-                return Step.in_place(
-                    step.new_name, None, step.new
-                )  # The file as it was, beside the changed one.
+                # The file comes back as it was, beside the changed one.
+                return Step.in_place(step.new_name, None, step.new)
             return None
         return step
 
@@ -76,7 +73,7 @@ class Replay:
         old, new, name = step.old, step.new, step.old_name
         if step.moved:
             aside = self.keeper.place_aside(name)
-            self._lifted[step] = aside if os.path.lexists(aside) else self.keeper.lift(name)
+            self._lifted[step.new_name] = aside if os.path.lexists(aside) else self.keeper.lift(name)
             return None
         if not old or (new and old.is_folder == new.is_folder):
             return None
@@ -89,14 +86,13 @@ class Replay:
     # ---- Moving ----
 
     def _put_down(self, step: Step) -> str:
-        waiting = {other.new_name for other in self._lifted if other in self.outcomes}
-        if is_below(step.new_name, waiting):
+        if is_below(step.new_name, self._lifted):
             return "Not moved (its folder could not be moved)"
-        self.keeper.put(self._lifted[step], step.new_name)
-        del self._lifted[step]
+        self.keeper.put(self._lifted[step.new_name], step.new_name)
+        del self._lifted[step.new_name]
         self._moved[step.old_name] = step.new_name
         if step.old and step.new and step.old.mode != step.new.mode:
-            self._modes.append((step, step.new_name, step.new.mode))
+            self._modes[step.new_name] = step.new.mode, step
         return "Moved"
 
     def _return_those_that_stay(self, moves: Sequence[Step]) -> None:
@@ -104,7 +100,7 @@ class Replay:
             if step.old_name in self._moved:
                 continue
             name = renamed(step.old_name, self._moved)
-            if aside := self._lifted.get(step):
+            if aside := self._lifted.get(step.new_name):
                 try:
                     self.keeper.put(aside, name)
                 except OSError:
@@ -125,7 +121,7 @@ class Replay:
             return ALREADY if matches(path, new) else CHANGED
         if new.is_folder and not new.is_closed:
             self.keeper.make_folder(name)
-            self._modes.append((step, name, new.mode))
+            self._modes[name] = new.mode, step
             return "Restored"
         return "Restored" if self._restore_content(name, new, is_replacing) else GONE
 

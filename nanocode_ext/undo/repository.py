@@ -38,10 +38,11 @@ class Repository(NamedTuple):
 
     @property
     def has_switched(self) -> bool:
-        was_renamed = self.old.get("HEAD") not in self.new and tip(self.old) == tip(self.new) != self.old.get(
-            "HEAD"
-        )
-        return self.old.get("HEAD") != self.new.get("HEAD") and not (self.damage or was_renamed)
+        old, new = self.old.get("HEAD"), self.new.get("HEAD")
+        if self.damage or not (old and new) or old == new:
+            return False
+        was_renamed = old.startswith("refs/") and old not in self.new and tip(self.old) == tip(self.new)
+        return not was_renamed
 
 
 # ---- Reading ----
@@ -134,11 +135,8 @@ class Comparison:
             return repository._replace(steps=self._steps(own), at_risk=self._new_commits())
         if repository.has_switched:
             return repository._replace(steps=self._steps(["HEAD", "index"]))
-        if (
-            any(command.stages for command in commands)
-            and tip(self.old) == tip(self.new)
-            and self._is_restaged()
-        ):
+        has_staged = any(command.stages for command in commands)
+        if has_staged and tip(self.old) == tip(self.new) and self._is_restaged():
             return repository._replace(steps=self._steps(["index"]))
         return repository if self.old != self.new else None
 

@@ -79,18 +79,16 @@ def pair_by_identity(before: Snapshot, after: Snapshot, project: Path) -> Iterat
     unpaired: dict[int, list[str]] = {}  # Hard links give an inode several names.
     for name, entry in after.items():
         unpaired.setdefault(entry.inode, []).append(name)
-    those_that_stayed_first = sorted(
-        before, key=lambda name: name not in unpaired.get(before[name].inode, ())
-    )
-    for name in those_that_stayed_first:
+    stayed = {name for name, old in before.items() if name in after and after[name].inode == old.inode}
+    for name in (*sorted(stayed), *sorted(before.keys() - stayed)):
         old = before[name]
         names = unpaired.get(old.inode, [])
         alike = (other for other in names if os.path.basename(other) == os.path.basename(name))
         other = name if name in names else next(alike, names[0] if names else None)
         if other is None:
             continue
-        stayed = other == name and old.is_folder and after[other].is_folder
-        if stayed or is_same_file(old, after[other], project / other):
+        is_same_folder = other == name and old.is_folder and after[other].is_folder
+        if is_same_folder or is_same_file(old, after[other], project / other):
             names.remove(other)
             yield name, other
 

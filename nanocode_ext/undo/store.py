@@ -90,9 +90,8 @@ class Store:
     def _flush(self) -> None:
         rows, self._batch, self._batch_bytes = sorted(self._batch.items()), {}, 0
         if rows:
-            self._use(
-                lambda database: database.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", rows)
-            )
+            query = "INSERT OR IGNORE INTO blobs VALUES (?, ?)"
+            self._use(lambda database: database.executemany(query, rows))
 
     def missing(self, keys: Iterable[str]) -> set[str]:
         self._flush()

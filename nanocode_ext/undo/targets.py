@@ -12,6 +12,7 @@ from nanocode_ext.undo.journal import Call
 CHANGE_ALL_ARGUMENTS = {"rm", "rmdir", "mv", "mkdir", "touch", "chmod", "tee", "truncate", "unlink"}
 PLACE_AT_LAST_ARGUMENT = {"cp", "ln", "mv", "install"}
 COMPRESSORS = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst"}
+OUTSIDE = ("/", "../", f"{EXPANSION}HOME")
 STAGING_COMMANDS = {"add", "mv", "rm", "reset", "restore", "stash", "checkout", "switch", "apply"}
 
 
@@ -26,9 +27,7 @@ def call_of_command(script: str, project: Path) -> Call:
     for command in ShellParser(script).parse():
         words = [word.removeprefix(f"{project}/") for word in unwrap(command.words)[1]] or [""]
         stages |= words[0] == "git" and not STAGING_COMMANDS.isdisjoint(words)
-        moves_in |= words[0] == "mv" and any(
-            word.startswith(("/", "../", f"{EXPANSION}HOME")) for word in words[:-1]
-        )
+        moves_in |= words[0] == "mv" and any(word.startswith(OUTSIDE) for word in words[:-1])
         for word in (*command.writes_to, *targets_of(words)):
             path = re.sub(r"^(\.\./|/)+", "", os.path.normpath(word).removeprefix(f"{project}/"))
             globs.update((path, *folders_above(path)))

@@ -40,6 +40,7 @@ ACTIONS = {
     **{"undo": 10, "redo": 5, "rewind": 2, "bring back": 1},
 }
 ACTIONS_PER_SEQUENCE = 30
+QUIET: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
 
 
 def picture(project: Path) -> Picture:
@@ -124,25 +125,18 @@ class Turn:
     def can_be_exact(self) -> bool:
         """Large and ignored files are covered when they move, but not when they change."""
         before, after = Counter(self.before.values()), Counter(self.after.values())
-        states = [*uncovered(self.before).values(), *uncovered(self.after).values()]
-        new_folders = {
-            name for name, (_, data) in uncovered(self.after).items() if not data
-        } - self.before.keys()
-        return (
-            not self.is_disturbed
-            and all(before[state] == after[state] for state in states if state[1])
-            and not new_folders
+        old, new = uncovered(self.before), uncovered(self.after)
+        only_moved = all(
+            before[state] == after[state] for state in (*old.values(), *new.values()) if state[1]
         )
+        has_new_folder = any(not data and name not in old for name, (_, data) in new.items())
+        return only_moved and not (has_new_folder or self.is_disturbed)
 
 
 def uncovered(files: Picture) -> Picture:
-    """Leaves no doubt where the ignore rule, a nested repository's or a tracked file's may decide."""
-    is_uncovered = re.compile(r"(^|/)data(/|$)")
-    return {
-        name: state
-        for name, state in files.items()
-        if is_uncovered.search(name) or state[1].startswith(b"large")
-    }
+    """What may be large or ignored. It errs towards more, as git may track a file in `data`."""
+    names = (name for name, (_, data) in files.items() if "data" in name.split("/") or data[:5] == b"large")
+    return {name: files[name] for name in names}
 
 
 class Script:
@@ -175,9 +169,7 @@ class Sequence:
         self.agent, self.second = self.app.new_agent(self.brain), self.app.new_agent(self.second_brain)
 
     def shell(self, command: str) -> None:
-        subprocess.run(
-            ["bash", "-c", command], cwd=self.project, capture_output=True, stdin=subprocess.DEVNULL
-        )
+        subprocess.run(["bash", "-c", command], cwd=self.project, **QUIET)
 
     def act(self, action: str) -> None:
         self.log.append(action)
@@ -199,10 +191,8 @@ class Sequence:
 
     def random_call(self) -> dict[str, Any]:
         if self.dice.random() < 0.15:
-            name, arguments = (
-                "write",
-                {"path": f"{self.dice.choice(PATHS)}/w", "content": f"{self.dice.random()}"},
-            )
+            path = f"{self.dice.choice(PATHS)}/w"
+            name, arguments = "write", {"path": path, "content": f"{self.dice.random()}"}
         else:
             job = "sleep 600 >/dev/null & " if self.dice.random() < 0.05 else ""
             self.figures["background job"] += bool(job)
@@ -212,10 +202,8 @@ class Sequence:
         return {"name": name, "arguments": arguments}
 
     def begin_turn(self) -> Turn:
-        self.done, self.undone = (
-            [*self.done, Turn(work_tree(self.project), first_foreign=len(self.foreign))],
-            [],
-        )
+        self.done.append(Turn(work_tree(self.project), first_foreign=len(self.foreign)))
+        self.undone = []
         return self.done[-1]
 
     def agent_turn(self) -> None:
@@ -223,9 +211,8 @@ class Sequence:
             if self.dice.random() < 0.1:
                 turn.is_disturbed = True
                 self.log.append(f"  with {len(self.brain.calls)} calls to go, last first:")
-                while_the_model_thinks(
-                    self.dice.choice([self.user_change, self.user_change, self.second_agent])
-                )
+                changes = [self.user_change, self.user_change, self.second_agent]
+                while_the_model_thinks(self.dice.choice(changes))
                 self.figures["change by another in mid-turn"] += 1
 
         turn = self.begin_turn()
@@ -264,10 +251,8 @@ class Sequence:
         self.agent.close()
         with fake.FakeProvider(lambda body: reply) as server:
             flags = ["--allow-write", str(signal), "--resume", session, "-p", "Go."]
-            quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-            with subprocess.Popen(
-                program(server, "custom", 1_000_000, *flags), cwd=self.project, **quiet
-            ) as process:  # type: ignore[call-overload]
+            argv = program(server, "custom", 1_000_000, *flags)
+            with subprocess.Popen(argv, cwd=self.project, **QUIET) as process:
                 while process.poll() is None and not (signal / "now").exists():
                     time.sleep(0.01)
                 process.kill()

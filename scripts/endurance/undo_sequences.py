@@ -5,7 +5,8 @@ The model knows only pictures of the project, and what `/kept` tells a user. Its
 1. What an undo, redo or rewind takes out of the project stays within reach, whatever happens next.
 2. No commit is lost by one.
 3. What someone else wrote during or since a turn is still in the project once that turn is undone.
-4. A turn that nobody disturbed, and that destroyed nothing uncovered, is undone and redone exactly.
+4. Undoing a turn never takes out the last copy of what was there before it, or the archive that holds it.
+5. A turn that nobody disturbed, and that destroyed nothing uncovered, is undone and redone exactly.
 """
 
 import hashlib
@@ -106,7 +107,7 @@ def random_command(dice: random.Random) -> str:
         f"ln -f {other} {path}": 1,
         f"test -d {path} || {{ echo {text} >{path}; truncate -s {LARGE} {path}; }}": 1,
         f"gzip -1 {path}": 1,
-        f"tar czf {text}.tgz {path} && rm -rf {path}": 1,
+        f"tar czf {path}.tar.gz {path} && rm -rf {path}": 1,
         f"git switch -q {dice.choice(['main', 'topic', '--detach', f'-c b{text}'])}": 2,
         f"git add -u; {GIT} commit -qm {text}": 1,
         f"git mv {path} {other}": 1,
@@ -285,6 +286,8 @@ class Sequence:
         present, result, has_moved = self.travel("/undo")
         if has_moved:
             self.undone.append(self.done.pop())
+            if present == turn.after and not turn.is_disturbed:
+                self.check_last_copies(turn, result)
             self.check_exact(turn, present == turn.after, result, turn.before)
         others = contents(present) & set(self.foreign[turn.first_foreign :])
         require(
@@ -340,6 +343,15 @@ class Sequence:
         has_stopped = report.startswith("Nothing was moved")
         self.figures["stopped at a branch switch"] += has_stopped
         return present, result, not has_stopped
+
+    def check_last_copies(self, turn: Turn, result: Picture) -> None:
+        gone = contents(turn.before) - contents(result)
+        require(gone.isdisjoint(contents(turn.after)), "/undo took out the last copy of a file")
+        for name in turn.after.keys() - turn.before.keys() - result.keys():
+            source = name.removesuffix(".gz").removesuffix(".tar")
+            packed = {one: state for one, state in turn.before.items() if f"{one}/".startswith(f"{source}/")}
+            require(gone.isdisjoint(contents(packed)), f"/undo took out the last copy, in {name}")
+        self.figures["checked for last copies"] += 1
 
     def check_exact(self, turn: Turn, is_untouched: bool, result: Picture, goal: Picture) -> None:
         if is_untouched and turn.can_be_exact:

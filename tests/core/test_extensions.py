@@ -483,12 +483,13 @@ def private_attributes_of_the_core():
 
 # What bundled code may import beyond `__all__`, so that it need not write it again. None of it is promised.
 CORE_HELPERS = {
-    "types": "Change Event Json Message Request",
-    "text": "clip digest fenced image_problem printable read_text",
+    "types": "Change Event Json Message Recorder Request",
+    "text": "clip digest fenced image_problem new_id one_line printable read_text",
     "history": "ALIASES fingerprint has_failed is_request new_call note text_of",
     "denials": "FILE_DENIAL MAYBE_DENIED NETWORK_DENIAL Job Policy Shell within",
-    "commands": "UNKNOWN CommandJudge ShellParser",
+    "commands": "EXPANSION UNKNOWN CommandJudge ShellParser unwrap",
     "files": "open_private replace_file some_paths syntax_problem unified_diff walk",
+    "ignoring": "folders_from_root glob_to_regex",
     "processes": "Ends Task watch_for_exit",
     "models": "MODELS Model PROVIDERS Price command_model",
     "runner": "Ending Input Runner resume_as_asked",

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 CLOCK_SLACK = 20_000_000  # File times come from a coarser clock than time.time_ns().
 CACHES = {
@@ -57,6 +57,19 @@ class Entry(NamedTuple):
 
 
 Snapshot = dict[str, Entry]
+Amendments = dict[str, Entry | None]
+
+
+def entries_from_json(rows: dict[str, Any]) -> dict[str, Any]:
+    return {name: row and Entry(*row) for name, row in rows.items()}
+
+
+def amend(snapshot: Snapshot, amendments: Amendments) -> None:
+    for name, entry in amendments.items():
+        if entry:
+            snapshot[name] = entry
+        else:
+            snapshot.pop(name, None)
 
 
 def entry_of(found: os.stat_result, key: str | None, ignored: bool = False) -> Entry:

@@ -175,7 +175,8 @@ class TurnRecorder:
 
     def recover(self, turn: str, last_seen: float) -> None:
         self._stop_background.set()
-        with self._lock, suppress(OSError):
+        self._has_warned = False
+        with self._lock, self._warning_of_failure():
             self._recover(turn, int(last_seen * 1e9))
 
     def _recover(self, turn: str, last_seen: int) -> None:
@@ -208,7 +209,7 @@ class TurnRecorder:
         with self._lock:
             for turn in back:  # Its end may have met a full disk.
                 if journal_path(self._store.folder, turn).exists():
-                    self._recover(turn, last_seen=0)
+                    self.recover(turn, last_seen=0)
             legs = [Leg(self._record_of(turn), forward=False) for turn in back]
             legs += [Leg(self._record_of(turn), forward=True) for turn in forward]
             travel = Travel(keeper_for(self._app, self._agent), self._store, self._app.confirm)

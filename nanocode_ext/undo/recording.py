@@ -8,13 +8,14 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from nanocode import folders_from_root
 from nanocode_ext.undo.authorship import AGENT, CONTESTED, NO_TOOL, OTHER_AGENT, UNSURE, Authorship
 from nanocode_ext.undo.entries import (
-    Entry,
+    Amendments,
     Snapshot,
+    amend,
+    entries_from_json,
     folders_above,
     is_below,
     is_repository,
@@ -29,17 +30,20 @@ from nanocode_ext.undo.steps import Step, compare, moves_in
 
 WASTE_LIMIT = 50 << 20  # Of versions that others have replaced again, as a server does with its log.
 
-Amendments = dict[str, Entry | None]
-
 
 def save_project(scanner: Scanner, tick: Tick) -> tuple[Snapshot, Snapshot]:
     """Scan and store the project, and what is in its .git folders."""
+    restarts = scanner.store.restarts
+    scanner.known.load()
     snapshot = scanner.scan(tick, save=True)
     folders = [name for name in repositories_in(snapshot) if snapshot[name].is_folder]
     git_files = scanner.scan_repositories(folders, tick, save=True)
     everything = snapshot | git_files
-    scanner.store.save(scanner.project, everything.items(), tick)
-    scanner.remember(everything)
+    new = scanner.known.new_in(everything)
+    scanner.store.save(scanner.project, new.items(), tick)
+    if scanner.store.restarts != restarts:  # What was saved before the damage showed is gone.
+        return save_project(scanner, tick)
+    scanner.known.remember(everything, new)
     return snapshot, git_files
 
 
@@ -47,18 +51,6 @@ def repositories_in(snapshot: Snapshot) -> list[str]:
     """The .git of each work tree that is covered."""
     names = [name for name in snapshot if name.endswith(".git") and is_repository(name)]
     return [name for name in names if not snapshot[parent_of(name)].ignored]
-
-
-def entries_from_json(rows: dict[str, Any]) -> dict[str, Any]:
-    return {name: row and Entry(*row) for name, row in rows.items()}
-
-
-def amend(snapshot: Snapshot, amendments: Amendments) -> None:
-    for name, entry in amendments.items():
-        if entry:
-            snapshot[name] = entry
-        else:
-            snapshot.pop(name, None)
 
 
 class Recording:
@@ -87,7 +79,8 @@ class Recording:
         self = Recording(turn, scanner, calls)
         self.began = self.seen_at = (start or progress)["began"]
         if start:
-            self.base = entries_from_json(start["base"])
+            scanner.known.load()
+            self.base = scanner.known.unpack(start["base"])
             self.git_files = entries_from_json(start["git_files"])
             self.refs, self.is_scanned = start["refs"], True
         if progress:
@@ -126,7 +119,8 @@ class Recording:
             enclosing = folders_from_root(self.project)[0]
             names = repositories_in(seen) + ([str(enclosing / ".git")] if enclosing != self.project else [])
             refs = {name: read_refs(self.project / name) for name in names}
-            start = {"began": self.began, "base": base, "git_files": git_files, "refs": refs}
+            packed = self.scanner.known.pack(base)
+            start = {"began": self.began, "base": packed, "git_files": git_files, "refs": refs}
             self.store.put(f"start {self.turn}", start)
         self.base, self.seen, self.seen_at = base, seen, seen_at
         self.git_files, self.refs, self.is_scanned = git_files, refs, True

@@ -20,6 +20,7 @@ from nanocode_ext.undo.entries import (
     open_content,
     status_of,
 )
+from nanocode_ext.undo.known import Known
 from nanocode_ext.undo.store import INLINE_LIMIT, Store
 
 FILE_LIMIT = 20 << 20
@@ -54,8 +55,7 @@ class Scanner:
         home = Path.home().resolve()
         self.too_big = {name for name, root in self.roots.items() if home.is_relative_to(root)}
         self.files_read = 0
-        self._known: Snapshot = {}
-        self._remembered: Snapshot | None = None
+        self.known = Known(store)
 
     def name_of(self, path: Path) -> str:
         return str(path.relative_to(self.project) if path.is_relative_to(self.project) else path)
@@ -74,9 +74,6 @@ class Scanner:
 
     def scan(self, tick: Tick, save: bool = False) -> Snapshot:
         """All of the project and the added folders. With `save`, what has to be read anyway is stored."""
-        if self._remembered is None:
-            self._remembered = {name: Entry(*row) for name, row in (self.store.get("known") or {}).items()}
-            self._known |= self._remembered
         snapshot = self.unscanned()
         for root in self.roots.keys() - self.too_big:
             snapshot |= self._scan_root(root, tick, save)
@@ -87,14 +84,6 @@ class Scanner:
         snapshot: Snapshot = {}
         files = self._list_plainly(names, snapshot, ENTRY_LIMIT, tick, ignored=False)
         return snapshot | self._read_smallest(files, REPOSITORY_LIMIT, REPOSITORY_LIMIT, tick, save)
-
-    def remember(self, snapshot: Snapshot) -> None:
-        """Spare the next session the reading of these files."""
-        self._known = {name: entry for name, entry in self._known.items() if name in snapshot}
-        changed = sum(entry != (self._remembered or {}).get(name) for name, entry in self._known.items())
-        if changed > len(self._known) // 20:  # A few are quicker to read again than all are to write.
-            self.store.put("known", self._known)
-            self._remembered = dict(self._known)
 
     def _scan_root(self, root: str, tick: Tick, save: bool) -> Snapshot:
         snapshot, ignored_folders, files = {root: SCANNED_ROOT}, [], []
@@ -176,7 +165,7 @@ class Scanner:
         return snapshot
 
     def _read(self, name: str, found: os.stat_result, save: bool) -> Entry:
-        known = self._known.get(name)
+        known = self.known.entries.get(name)
         if known and known[1:5] == (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns):
             return known
         self.files_read += 1
@@ -191,5 +180,5 @@ class Scanner:
             self.store.add(key, data)
         entry = entry_of(found, key)
         if settled:
-            self._known[name] = entry
+            self.known.entries[name] = entry
         return entry

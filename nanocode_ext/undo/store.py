@@ -35,6 +35,7 @@ class Store:
         self.path, self.large = folder / "checkpoints-v1.sqlite", folder / "contents"
         self._batch: dict[str, bytes] = {}
         self._batch_bytes = 0
+        self.restarts = 0
 
     def _use(self, work: Callable[[Connection], T], is_retry: bool = False) -> T:
         """Run one transaction. A damaged store is set aside, and a new one takes its place."""
@@ -51,6 +52,7 @@ class Store:
             if is_retry or not is_damage:
                 raise OSError(f"{error} in {self.folder}") from error
             aside = self.path.rename(self.folder / f"damaged-{time.strftime('%Y%m%d')}-{new_id()}.sqlite")
+            self.restarts += 1
             loss = "A new one is started, so earlier turns cannot be undone"
             self.notify(f"The checkpoint store is damaged ({error}). {loss}. The old one is {aside}.")
         return self._use(work, is_retry=True)

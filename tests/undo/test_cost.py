@@ -116,6 +116,20 @@ def test_a_log_that_grows_between_commands_does_not_fill_the_store(make_agent, p
     assert done_event(agent)["files"] == [] and stored_bytes(agent) < 8_500_000
 
 
+def test_a_turn_that_never_ended_outlasts_other_turns_and_a_tidied_store(make_agent, project):
+    shell(project, "for n in {1..50}; do printf $n >$n; done; sleep 0.05")
+    killed = make_agent().workspace.recorder
+    with killed.changing("killed", None, Cancel(), "rm 1"):
+        (project / "1").unlink()
+    killed._open[1].close()
+    meanwhile(project, "for n in {2..50}; do printf mine >$n; done", None)()
+    agent = make_agent()
+    run(agent, "true")
+    agent.workspace.recorder._store.tidy(has_waste=True)
+    assert agent.workspace.recorder.move(["killed"], []).endswith("Restored: 1")
+    assert set(texts(project).values()) == {"1", "mine"}
+
+
 def test_forgetting_turns_is_said_at_once(make_agent, monkeypatch):
     monkeypatch.setattr(store, "STORE_LIMIT", 5_000_000)
     agent = make_agent()
@@ -132,6 +146,20 @@ def test_a_damaged_content_is_never_restored(make_agent, project):
     content.write_bytes(b"junk")
     assert "No longer in the store: a" in agent.handle_input("/undo")
     assert texts(project) == {"a": "new"}
+
+
+def test_damage_that_shows_only_in_mid_scan_leaves_no_file_uncovered(make_agent, project):
+    shell(project, "printf old >a; sleep 0.05")
+    agent = make_agent()
+    run(agent, "true")
+    with store_of(agent).open("r+b") as database:
+        database.seek(4096)  # The second and third pages, which hold the contents.
+        database.write(b"junk" * 2048)
+    shell(project, "printf b >b")
+    run(agent, "printf new >a")
+    assert "The checkpoint store is damaged" in notices(agent)
+    agent.handle_input("/undo")
+    assert texts(project) == {"a": "old", "b": "b"}
 
 
 def test_a_disk_so_full_that_no_log_can_be_written(make_agent, project, limit_file_size):

@@ -56,7 +56,7 @@ def program_name(thread: int) -> str:
         if name.startswith("python") and words[1] == "-m":
             name = words[2]
         elif name.startswith(("python", "node")) and re.match(r"[^-]", words[1]):
-            name = os.path.basename(words[1])
+            name = os.path.basename(words[1]).replace("__pip-runner__.py", "pip")
         return re.sub(r"[^\w.+-]", "", name.partition("-remote-")[0])[:30]
     return "A command"
 

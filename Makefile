@@ -8,12 +8,14 @@ VENV := $(ROOT)/.venv
 PROJECT = .
 ARGS =
 EXTRAS = all,dev
+HIGHLIGHTER = pygments
 PYTHON = python3 python3.13 python3.12 python3.11 python3.10
 unexport PROJECT ARGS
 
 # An import uses cached bytecode, while a script is compiled at each start. The clone takes the project's
-# place in sys.path, so that no file of the project's is imported.
-START = import sys; sys.path[0] = sys.argv.pop(1); import nanocode; sys.exit(nanocode.main())
+# place in sys.path, so that no file of the project's is imported. scripts/start.py adds the extras that a
+# flag or an MCP configuration needs.
+START = import sys; sys.path[0] = sys.argv.pop(1); from scripts import start; sys.exit(start.main())
 
 .PHONY: run test venv runtime-packages dev-packages
 .SILENT: run venv runtime-packages dev-packages
@@ -48,7 +50,7 @@ install = cd "$(ROOT)" && if ! cmp -s pyproject.toml .venv/$(1).installed; then 
 	cp pyproject.toml .venv/$(1).installed; fi
 
 runtime-packages: venv
-	$(call install,runtime,requests python-dotenv)
+	$(call install,runtime,requests python-dotenv $(HIGHLIGHTER))
 
 dev-packages: venv
 	$(call install,development,--editable ".[$(EXTRAS)]")

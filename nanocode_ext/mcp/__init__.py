@@ -1,10 +1,12 @@
-"""Tools from MCP servers, named in .mcp.json"""
+"""Tools from MCP servers, named in .mcp.json or in another client's settings"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 from nanocode import Agent, App, Context, Result
+from nanocode_ext.context import Section
+from nanocode_ext.mcp.files import read_entries
 
 if TYPE_CHECKING:
     from nanocode_ext.mcp.servers import Servers
@@ -13,11 +15,7 @@ __all__ = ["setup"]
 
 
 def setup(app: App) -> None:
-    from_files: dict[str, Any] = {}
-    if (app.config_folder / ".mcp.json").is_file() or (app.project / ".mcp.json").is_file():
-        from nanocode_ext.mcp.config import read_entries
-
-        from_files = read_entries(app)
+    from_files, findings = read_entries(app)
 
     def entries(agent: Agent) -> dict[str, Any]:
         return {**from_files, **root_of(agent).state.get("mcp_servers", {})}
@@ -52,6 +50,7 @@ def setup(app: App) -> None:
     )
     app.before_tool(refuse_unknown_server)
     app.prompt(name_servers)
+    app.prompt(Section("MCP servers", more=lambda agent: findings))
     app.command("mcp", command)
 
 

@@ -1,20 +1,20 @@
-"""Reading .mcp.json, and checking one server's entry."""
+"""Checking one server's entry, in any of the forms that the common clients write."""
 
 from __future__ import annotations
 
-import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nanocode import App
+from nanocode import is_withheld, read_env_file
 
-__all__ = ["Spec", "parse_entry", "read_entries"]
+__all__ = ["Spec", "parse_entry"]
 
-FILE_LIMIT = 1 << 20
 DEFAULT_TIMEOUT = 120
-TRANSPORTS = {"stdio": "stdio", "http": "http", "streamable-http": "http", "sse": "sse"}
+LONGEST_TIMEOUT = 3600  # Seconds. A larger number is milliseconds, as Claude Code and Gemini CLI count.
+TRANSPORTS = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 
 
 class Spec(NamedTuple):
@@ -27,79 +27,126 @@ class Spec(NamedTuple):
     url: str
     headers: dict[str, str]
     timeout: float
+    only_tools: list[str] | None
+    never_tools: list[str]
+
+    def offers(self, tool: str) -> bool:
+        return tool not in self.never_tools and (self.only_tools is None or tool in self.only_tools)
 
 
-def read_entries(app: App) -> dict[str, Any]:
-    """The user's servers, and over them those of a trusted project. A bad file is reported and skipped."""
-    entries: dict[str, Any] = {}
-    for folder in (app.config_folder, app.project):
-        if not (path := folder / ".mcp.json").is_file():
-            continue
-        try:
-            with path.open("rb") as file:
-                content = file.read(FILE_LIMIT + 1)
-            found = parse_file(content)
-        except (OSError, ValueError, RecursionError) as error:
-            app.notify(f"Ignored {path}: {error}")
-            continue
-        if found and (folder == app.config_folder or app.trusts(".mcp.json", content)):
-            entries |= found
-    return {
-        name: entry
-        for name, entry in entries.items()
-        if not (isinstance(entry, dict) and entry.get("disabled") is True)
-    }
+class Fields:
+    """An entry's values, checked and filled in. A field may go by several names."""
+
+    def __init__(self, entry: dict[str, Any], variables: Mapping[str, str]) -> None:
+        self.entry = {name: value for name, value in entry.items() if value is not None}
+        self.variables = variables
+
+    def text(self, *names: str) -> str:
+        return self._filled(*self._get(names, ""))
+
+    def texts(self, *names: str) -> list[str]:
+        name, values = self._get(names, [])
+        if not isinstance(values, list):
+            raise ValueError(f"`{name}` must be a list.")
+        return [self._filled(name, value) for value in values]
+
+    def table(self, *names: str) -> dict[str, str]:
+        name, values = self._get(names, {})
+        if not isinstance(values, dict):
+            raise ValueError(f"`{name}` must be a JSON object.")
+        return {key: self._filled(name, value) for key, value in values.items()}
+
+    def seconds(self, *names: str) -> float:
+        name, value = self._get(names, DEFAULT_TIMEOUT)
+        number = float(value) if re.fullmatch(r"\d+(\.\d+)?", str(value)) else 0
+        if not 0 < number < 1e9:
+            raise ValueError(f"`{name}` must be a number of seconds above zero.")
+        return number / 1000 if name == "timeout" and number > LONGEST_TIMEOUT else number
+
+    def _get(self, names: tuple[str, ...], default: Any) -> tuple[str, Any]:
+        return next(((name, self.entry[name]) for name in names if name in self.entry), (names[0], default))
+
+    def _filled(self, name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        if not isinstance(value, str | int | float):
+            raise ValueError(f"`{name}` must hold text.")
+        return expand(str(value), self.variables)
 
 
-def parse_file(content: bytes) -> dict[str, Any]:
-    if len(content) > FILE_LIMIT:
-        raise ValueError("it is over 1 MB.")
-    document = json.loads(content)
-    servers = document.get("mcpServers") if isinstance(document, dict) else None
-    if not isinstance(servers, dict):
-        raise ValueError('it needs the shape {"mcpServers": {"NAME": {"command": ...}}}.')
-    return servers
-
-
-def parse_entry(entry: Any, variables: Mapping[str, str], project: Path) -> Spec:
+def parse_entry(entry: Any, settings: Mapping[str, str], project: Path) -> Spec:
     """Raises ValueError, naming the field that is wrong."""
     if not isinstance(entry, dict):
         raise ValueError("its entry must be a JSON object.")
+    folder = Path(str(entry.get("workspaceFolder", project)))
+    places = {"workspaceFolder": str(folder), "workspaceFolderBasename": folder.name, "pathSeparator": os.sep}
+    places |= {"CLAUDE_PROJECT_DIR": str(folder), "userHome": str(Path.home())}
+    fields = Fields(entry, {**settings, **places})
+    command, url = os.path.expanduser(fields.text("command")), fields.text("url", "httpUrl", "serverUrl")
+    is_limited = fields.entry.keys() & {"enabled_tools", "includeTools"}
+    return Spec(
+        transport_of(fields.text("type", "transport"), command, url),
+        [command, *fields.texts("args")],
+        environment_of(fields, settings, folder),
+        folder / os.path.expanduser(fields.text("cwd")),
+        url,
+        headers_of(fields),
+        max(fields.seconds("timeout", "tool_timeout_sec"), start_seconds(fields)),
+        fields.texts("enabled_tools", "includeTools") if is_limited else None,
+        fields.texts("disabled_tools", "excludeTools", "disabledTools"),
+    )
 
-    def text(field: str, value: Any) -> str:
-        if type(value) not in (str, int, float):
-            raise ValueError(f"`{field}` must hold text, not {json.dumps(value)}.")
-        return expand(str(value), variables)
 
-    def table(field: str) -> dict[str, str]:
-        if not isinstance(values := entry.get(field, {}), dict):
-            raise ValueError(f"`{field}` must be a JSON object.")
-        return {name: text(field, value) for name, value in values.items()}
-
-    transport = TRANSPORTS.get(str(entry.get("type", "http" if "url" in entry else "stdio")))
+def transport_of(kind: str, command: str, url: str) -> str:
+    by_url = "sse" if re.search(r"/sse/?(\?|$)", url) else "http"
+    transport = TRANSPORTS.get(re.sub("[-_]", "", kind.lower()) or (by_url if url else "stdio"))
     if not transport:
         raise ValueError("`type` must be stdio, http or sse.")
-    command, url, cwd = (text(field, entry.get(field, "")) for field in ("command", "url", "cwd"))
     if transport == "stdio" and not command:
         raise ValueError("it needs a `command` or a `url`.")
     if transport != "stdio" and not url.startswith(("http://", "https://")):
         raise ValueError("`url` must start with http:// or https://.")
-    if not isinstance(args := entry.get("args", []), list):
-        raise ValueError("`args` must be a list.")
-    timeout = entry.get("timeout", DEFAULT_TIMEOUT)
-    if type(timeout) not in (int, float) or not 0 < timeout < 1e9:
-        raise ValueError("`timeout` must be a number of seconds above zero.")
-    argv = [command, *(text("args", arg) for arg in args)]
-    return Spec(transport, argv, table("env"), project / cwd, url, table("headers"), timeout)
+    return transport
+
+
+def start_seconds(fields: Fields) -> float:
+    return fields.seconds("startup_timeout_sec") if "startup_timeout_sec" in fields.entry else 0
+
+
+def environment_of(fields: Fields, settings: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """A server gets proxies, certificates and the like, but only the secrets that its entry names."""
+    named = fields.texts("env_vars")
+    inherited = {
+        name: value for name, value in settings.items() if name in named or not is_withheld(name, value)
+    }
+    env_file = fields.text("envFile")
+    try:
+        return inherited | (read_env_file(folder / env_file) if env_file else {}) | fields.table("env")
+    except OSError as error:
+        raise ValueError(f"`envFile` cannot be read: {error.strerror}.") from None
+
+
+def headers_of(fields: Fields) -> dict[str, str]:
+    variables = fields.variables
+    headers = fields.table("headers", "http_headers")
+    headers |= {
+        key: variables[name] for key, name in fields.table("env_http_headers").items() if name in variables
+    }
+    if name := fields.text("bearer_token_env_var"):
+        headers["Authorization"] = expand(f"Bearer ${{{name}}}", variables)
+    return headers
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """Fill in ${NAME} and ${NAME:-default}."""
+    """Fill in ${NAME}, ${NAME:-default}, ${env:NAME}, ${input:name}, and a $NAME that is the whole text."""
 
     def value(match: re.Match[str]) -> str:
-        found = variables.get(match[1]) or match[2]
+        name = match["name"].upper().replace("-", "_") if match["kind"] == "input:" else match["name"]
+        found = variables.get(name) or match["default"]
         if found is None:
-            raise ValueError(f"the variable {match[1]} is not set.")
+            raise ValueError(f"the variable {name} is not set.")
         return found
 
-    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
+    if re.fullmatch(r"\$\w+", text):
+        return variables.get(text[1:], text)
+    return re.sub(r"\$\{(?P<kind>env:|input:)?(?P<name>\w[\w-]*)(?::-(?P<default>[^}]*))?\}", value, text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -35,6 +36,7 @@ __all__ = ["Connection"]
 T = TypeVar("T")
 EVENT_LIMIT = 50 << 20  # Bytes in one server-sent event. The package's default is too small for a screenshot.
 MAX_PAGES = 100
+LOOPBACK = r"(.+\.)?localhost|127(\.\d+){3}|::1|0\.0\.0\.0"
 
 # The package logs a traceback for each stray line from a server, which would land on the user's screen.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -78,12 +80,21 @@ class Connection:
             parameters = StdioServerParameters(command=command, args=args, env=spec.env, cwd=spec.cwd)
             return stdio_client(parameters, self._process.stderr)
         if spec.transport == "sse":
-            return sse_client(spec.url, spec.headers, spec.timeout, max_sse_event_size=EVENT_LIMIT)
-        http = httpx2.AsyncClient(
-            headers=spec.headers, timeout=None, event_hooks={"response": [self._note_status]}
-        )
-        await stack.enter_async_context(http)
+            return sse_client(
+                spec.url, httpx_client_factory=self._http_client, max_sse_event_size=EVENT_LIMIT
+            )
+        http = await stack.enter_async_context(self._http_client())
         return streamable_http_client(spec.url, http_client=http, max_sse_event_size=EVENT_LIMIT)
+
+    def _http_client(self, *defaults: object, **more_defaults: object) -> httpx2.AsyncClient:
+        """With a transport of its own it uses no proxy, which could not reach this machine's loopback."""
+        is_local = re.fullmatch(LOOPBACK, httpx2.URL(self._spec.url).host)
+        return httpx2.AsyncClient(
+            headers=self._spec.headers,
+            timeout=None,
+            event_hooks={"response": [self._note_status]},
+            transport=httpx2.AsyncHTTPTransport() if is_local else None,
+        )
 
     async def _note_status(self, response: httpx2.Response) -> None:
         """The package's errors leave out the status, and 401 is what a user most needs to know."""
@@ -95,7 +106,7 @@ class Connection:
             tools, cursor = {}, None
             for _ in range(MAX_PAGES):
                 page = await client.list_tools(cursor=cursor, cache_mode="refresh")
-                tools.update({tool.name: tool for tool in page.tools})
+                tools.update({tool.name: tool for tool in page.tools if self._spec.offers(tool.name)})
                 if not (cursor := page.next_cursor):
                     break
             return tools

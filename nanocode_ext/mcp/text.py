@@ -81,6 +81,22 @@ def read_result(result: CallToolResult) -> Result:
             images.append({"type": block.mime_type, "data": block.data})
         else:
             texts.append(f"[{block.mime_type}, {len(block.data) * 3 // 4:,} bytes, not shown]")
-    if not texts and result.structured_content is not None:
+    if result.structured_content is not None and not repeats_content(result.structured_content, result):
         texts.append(json.dumps(result.structured_content, ensure_ascii=False))
     return Result("\n".join(texts), images)
+
+
+def repeats_content(data: object, result: CallToolResult) -> bool:
+    """Most servers send their data twice, often under one key such as `result`. Others send a summary."""
+    texts = [block.text for block in result.content if block.type == "text"]
+    values = [parsed(text) for text in texts]
+    blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
+    inner = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
+    return bool(blocks) and (data in values or inner in (*texts, *values, texts, values, blocks))
+
+
+def parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

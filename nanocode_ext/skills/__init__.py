@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from nanocode import Agent, App
-from nanocode_ext.skills.catalog import allow_reading_skills, find_skills, listing, use_skill
-from nanocode_ext.skills.commands import add_commands
+from nanocode_ext.context import Section
+from nanocode_ext.skills.catalog import allow_reading, find_skills, listing, use_skill
+from nanocode_ext.skills.commands import add_commands, add_skill_command
 
 __all__ = ["setup"]
 
 
 def setup(app: App) -> None:
-    def prompt(agent: Agent) -> str:
-        can_read = agent.tools.keys() & {"read", "bash", "python"}
-        return listing(agent, find_skills(app, agent.notify)) if can_read else ""
-
-    def skill(agent: Agent, argument: str) -> str | None:
+    def command(agent: Agent, argument: str) -> str | None:
         """[NAME [TASK]]: list the skills, or use one"""
-        return use_skill(agent, find_skills(app, agent.notify), argument)
+        return use_skill(app, agent, argument)
 
-    app.prompt(prompt)
-    app.command("skill", skill)
-    # Granted here, as a resumed session keeps its prompt and never asks for a new one.
-    allow_reading_skills(app)
-    add_commands(app)
+    skills = find_skills(app)[0]
+    app.command("skill", command, choices=lambda agent: skills)
+    commands = add_commands(app)
+    for name, skill in skills.items():
+        allow_reading(app, skill)  # Here, as a resumed session keeps its prompt and never asks for a new one.
+        add_skill_command(app, name, skill)
+    app.prompt(Section("Skills", lambda agent: listing(app, agent)))
+    app.prompt(Section("Commands", more=lambda agent: commands))

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
-from nanocode import Agent, App, UserError
-from nanocode_ext.skills.documents import Document, folders, load, with_arguments
+from nanocode import Agent, App, UserError, one_line
+from nanocode_ext._places import agent_home, real_path, shown_path
+from nanocode_ext.context import Finding, messages_so_far
+from nanocode_ext.skills.documents import Document, folders
 
-__all__ = ["allow_reading_skills", "find_skills", "listing", "use_skill"]
+__all__ = ["allow_reading", "find_skills", "listing", "use_skill"]
 
+PROJECT_FOLDERS = (".agents/skills", ".claude/skills", ".codex/skills", ".pi/skills")
 LISTING_LIMIT = 16_000  # Characters of the system prompt.
 DESCRIPTION_LIMITS = (1024, 300, 100)  # The first is the convention's own; the others serve a tight prompt.
 INTRODUCTION = (
     "Skills. When one fits the task, read its file first and follow it. Paths in it start from its folder."
 )
+IN_USE = "You have used these skills in this session. Read one again before you go on with it:"
 
 
 def skill_files(folder: Path) -> list[Path]:
@@ -26,66 +29,96 @@ def skill_files(folder: Path) -> list[Path]:
     return direct + sorted(grouped)
 
 
-def allow_reading_skills(app: App) -> None:
-    """Let tools read the user's skills, which are outside the project."""
-    for folder, is_projects in folders(app, "skills", ".agents"):
-        for path in () if is_projects else skill_files(folder):
-            app.allow_read(path.parent)
-            if path.is_symlink() and os.path.realpath(path).endswith(".md"):
-                app.allow_read(path)
-
-
-def find_skills(app: App, warn: Callable[[str], None]) -> dict[str, Document]:
+def find_skills(app: App) -> tuple[dict[str, Document], list[Finding]]:
+    """The skills by name, and those that are left out."""
     skills: dict[str, Document] = {}
-    for folder, is_projects in folders(app, "skills", ".agents"):
+    left_out = []
+    homes = [app.config_folder, Path.home() / ".agents", *map(agent_home, ("claude", "codex", "pi"))]
+    for folder, bounds in folders(app, PROJECT_FOLDERS, [home / "skills" for home in homes]):
         for path in skill_files(folder):
             try:
-                skill = load(app, path, is_projects)
-            except (UserError, OSError) as error:
-                warn(f"Skipped the skill {path}: {error}.")
+                skill = Document(path, bounds)
+            except OSError as error:
+                left_out.append(Finding(shown_path(app.project, path), "broken", f"{error.strerror}"))
                 continue
             name = "-".join((skill.fields.get("name") or path.parent.name).split())[:64]
-            skills.setdefault(name, skill)
-    return skills
+            if real_path((first := skills.setdefault(name, skill)).path) != real_path(path):
+                reason = f"{shown_path(app.project, first.path)} has the same name"
+                left_out.append(Finding(shown_path(app.project, path), "unused", reason))
+    return skills, left_out
 
 
-def shown_path(agent: Agent, path: Path) -> str:
-    return (path.relative_to(agent.project) if path.is_relative_to(agent.project) else path).as_posix()
+def allow_reading(app: App, skill: Document) -> None:
+    """Let tools read a skill that is outside the project: the user's, or one higher in the repository."""
+    folder = real_path(skill.path.parent)
+    if not skill.bounds:
+        app.allow_read(folder)
+        app.allow_read(skill.path)
+    elif folder == skill.path.parent and not folder.is_relative_to(app.project):  # A link opens nothing.
+        app.allow_read(folder)
 
 
-def shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+def listing(app: App, agent: Agent) -> Iterator[Finding]:
+    skills, left_out = find_skills(app)
+    yield from left_out
+    paths = {name: shown_path(app.project, skill.path) for name, skill in skills.items()}
+    can_read = agent.tools.keys() & {"read", "bash", "python"}
+    offered = {name: one for name, one in skills.items() if not one.is_set("disable-model-invocation", False)}
+    lines = fitting_lines(agent, offered, paths) if can_read else {}
+    if lines:
+        yield Finding("how to use them", "added", text=INTRODUCTION)
+    for name, path in paths.items():
+        if name in lines:
+            yield Finding(path, "added", text=lines[name])
+        else:
+            yield Finding(path, "ready", f"not listed for the model; /skill {name} uses it")
+    if in_use := [paths[name] for name in skills_in_use(agent, skills)]:
+        yield Finding("those in use", "added", ", ".join(in_use), f"{IN_USE} {', '.join(in_use)}")
 
 
-def listing(agent: Agent, skills: dict[str, Document]) -> str:
-    """The prompt's list of skills. To fit, descriptions are shortened before any skill is left out."""
-    offered = {
-        name: skill
-        for name, skill in skills.items()
-        if skill.fields.get("disable-model-invocation", "").lower() not in ("true", "yes")
-    }
+def fitting_lines(agent: Agent, skills: dict[str, Document], paths: dict[str, str]) -> dict[str, str]:
+    """To fit, descriptions are shortened before any skill is left out."""
     room = min(LISTING_LIMIT, agent.window // 2)
     for limit in DESCRIPTION_LIMITS:
-        lines = [
-            f"- {name} ({shown_path(agent, skill.path)}): {shorten(skill.description, limit)}"
-            for name, skill in offered.items()
-        ]
-        if sum(map(len, lines)) <= room:
+        lines = {name: f"- {name} ({paths[name]}): {purpose(one, limit)}" for name, one in skills.items()}
+        if sum(map(len, lines.values())) <= room:
             break
-    fitting = [line for line in lines if (room := room - len(line)) >= 0]
+    fitting = {name: line for name, line in lines.items() if (room := room - len(line)) >= 0}
     if len(fitting) < len(lines):
         agent.notify(f"The prompt has room for {len(fitting)} of {len(lines)} skills. /skill reaches all.")
-    return "\n".join([INTRODUCTION, *fitting]) if fitting else ""
+    return fitting
 
 
-def use_skill(agent: Agent, skills: dict[str, Document], argument: str) -> str | None:
+def purpose(skill: Document, limit: int) -> str:
+    return one_line(f"{skill.description} {skill.fields.get('when_to_use', '')}", limit)
+
+
+def skills_in_use(agent: Agent, skills: dict[str, Document]) -> list[str]:
+    """Those that the model has opened, by any tool, or the user has sent. Compaction drops their text."""
+    messages = messages_so_far(agent) if skills else []
+    calls = str([call["arguments"] for message in messages for call in message.get("calls", ())])
+    requests = [message["content"] for message in messages if message["role"] == "user"]
+    return [
+        name
+        for name, skill in skills.items()
+        if f"/{skill.path.parent.name}/SKILL.md" in calls
+        or any(request.startswith(opening(name)) for request in requests)
+    ]
+
+
+def opening(name: str) -> str:
+    return f"Follow the skill {name}. "
+
+
+def use_skill(app: App, agent: Agent, argument: str) -> str | None:
+    skills = find_skills(app)[0]
     if not argument:
-        rows = [f"{name:<20} {shorten(skill.description, 90)}" for name, skill in skills.items()]
+        rows = [f"{name:<20} {one_line(skill.description, 90)}" for name, skill in skills.items()]
         return "\n".join(rows) or "No skills. One is a file .agents/skills/NAME/SKILL.md, here or in ~."
     name = argument.split()[0]
     if name not in skills:
         raise UserError(f"There is no skill '{name}'. /skill lists them.")
-    folder = shown_path(agent, skills[name].path.parent)
-    text = f"Follow the skill {name}. Paths in it start from {folder}.\n\n{skills[name].body}"
-    agent.run(with_arguments(text, argument.removeprefix(name).strip()))
+    folder = shown_path(agent.project, skills[name].path.parent)
+    text = skills[name].message(argument.removeprefix(name).strip())
+    agent.run(f"{opening(name)}Paths in it start from {folder}.\n\n{text}")
     return None

@@ -3,55 +3,69 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nanocode import App, UserError
-from nanocode_ext.skills.front_matter import split_front_matter
+from nanocode import App, read_document
+from nanocode_ext._places import project_folders, real_path
+from nanocode_ext.skills.arguments import with_arguments
+from nanocode_ext.skills.front_matter import items, split_front_matter
 
-__all__ = ["Document", "folders", "load", "with_arguments"]
+__all__ = ["Document", "folders"]
 
 FILE_LIMIT = 1 << 20
+INLINE_COMMANDS = "Where this has !`command`, first run that command for its output."
 
 
 class Document:
-    """A skill or a command: a Markdown file with optional front matter."""
+    """A skill or a command: a Markdown file with optional front matter. Raises OSError with the cause."""
 
-    def __init__(self, path: Path) -> None:
-        if path.stat().st_size > FILE_LIMIT:
-            raise UserError(f"it is over {FILE_LIMIT:,} bytes")
-        self.path = path
-        self.fields, self.body = split_front_matter(path.read_text(encoding="utf-8-sig", errors="replace"))
+    def __init__(self, path: Path, bounds: Path | None) -> None:
+        check(path, bounds)
+        self.path, self.bounds = path, bounds
+        self.fields, self.body = split_front_matter(read_document(path))
         if not (self.body or self.fields):
-            raise UserError("it is empty")
+            raise OSError(0, "it is empty")
         first_line = self.body.partition("\n")[0].lstrip("# ")
         self.description = self.fields.get("description") or first_line
+        self.help = ": ".join(filter(None, [self.fields.get("argument-hint"), self.description]))
+
+    def is_set(self, field: str, default: bool) -> bool:
+        return self.fields.get(field, str(default)).lower() in ("true", "yes", "on")
+
+    def message(self, typed: str) -> str:
+        """Its text for the model. Commands in it are left to the model, so that they pass the gate."""
+        text = (self.body or self.description).replace("${CLAUDE_SKILL_DIR}", str(self.path.parent))
+        names = " ".join(items(self.fields.get("arguments", ""))).split()
+        # Texts for Claude Code count on its way: "If $2 is given, ...".
+        filled = with_arguments(text, typed, names, keeps_unfilled=".claude" in self.path.parts)
+        return f"{filled}\n\n{INLINE_COMMANDS}" if " !`" in text or "\n!`" in f"\n{text}" else filled
 
 
-def folders(app: App, kind: str, *parents: str) -> Iterator[tuple[Path, bool]]:
-    """The folders that exist, strongest first, each with whether the project controls its content."""
-    for folder in (app.project / parent / kind for parent in parents):
-        if os.path.isdir(folder):
-            yield folder, True
-    for folder in (app.config_folder / kind, Path.home() / ".agents" / kind):
-        if os.path.isdir(folder):
-            # The project may be the home folder, or the dotfiles to which the user's folder is linked.
-            real = folder.resolve()
-            places = (folder.parent.parent.resolve(), folder.parent.resolve(), real)
-            is_inside = any(place.is_relative_to(app.project) for place in places)
-            yield folder, is_inside and not real.is_relative_to(app.config_folder)
-
-
-def load(app: App, path: Path, is_projects: bool) -> Document:
-    real = Path(os.path.realpath(path))
-    if is_projects and not real.is_relative_to(app.project):
-        raise UserError("a link leads out of the project")
+def check(path: Path, bounds: Path | None) -> None:
+    """`bounds` is the folder that no link may leave, if the project controls the path."""
+    real = real_path(path)
+    if bounds and not real.is_relative_to(bounds):
+        raise OSError(0, "a link leads out of the project")
     if real.suffix != ".md" or not real.is_file():  # A link must not bring in a key file, say.
-        raise UserError("it is not a Markdown file")
-    return Document(path)
+        raise OSError(0, "it is not a Markdown file")
+    if real.stat().st_size > FILE_LIMIT:
+        raise OSError(0, f"it is over {FILE_LIMIT:,} bytes")
 
 
-def with_arguments(text: str, arguments: str) -> str:
-    if "$ARGUMENTS" in text:
-        return text.replace("$ARGUMENTS", arguments)
-    return f"{text}\n\n{arguments}".rstrip()
+def folders(app: App, names: Sequence[str], personal: Sequence[Path]) -> Iterator[tuple[Path, Path | None]]:
+    """The folders that exist, strongest first, each with its bounds. `names` are those in the project."""
+    places = project_folders(app.project)
+    for folder in (place / name for place in reversed(places) for name in names):
+        if os.path.isdir(folder) and folder not in personal:
+            yield folder, places[0]
+    for folder in filter(os.path.isdir, personal):
+        yield folder, places[0] if is_projects(app, folder) else None
+
+
+def is_projects(app: App, personal: Path) -> bool:
+    """The project may be the home folder, or the dotfiles to which the user's folder is linked."""
+    real, parent = real_path(personal), real_path(personal.parent)
+    is_inside = any(one.is_relative_to(app.project) for one in (real, parent, real_path(personal.parents[1])))
+    is_hidden = personal.parent.name != ".agents" and not app.project.is_relative_to(parent)
+    return is_inside and not (is_hidden and real.is_relative_to(parent))

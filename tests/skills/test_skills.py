@@ -59,8 +59,8 @@ def test_text_without_front_matter_is_all_body(text):
     assert split_front_matter(text) == ({}, text)
 
 
-def test_no_skills_cost_no_prompt(make_agent):
-    assert "skill" not in system_prompt(make_agent()).lower()
+def test_no_skills_cost_no_prompt(make_agent, project):
+    assert "skill" not in system_prompt(make_agent()).replace(str(project), "").lower()
 
 
 @pytest.mark.parametrize("place", ["project/.agents", "home/.agents", "home/.config/nanocode"])

@@ -54,9 +54,8 @@ def pip(*arguments, cwd):
 def clone(tmp_path):
     """A copy of the sources, as a build writes into its folder."""
     folder = tmp_path / "a clone"
-    shutil.copytree(
-        ROOT / "nanocode_ext", folder / "nanocode_ext", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    for name in ("nanocode_ext", "scripts"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("nanocode.py", "pyproject.toml", "README.md", "Makefile", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     return folder
@@ -189,7 +188,7 @@ def test_every_list_of_runtime_packages_agrees():
     packages = json.loads(re.search(r"^dependencies = (.*)", pyproject, re.M)[1])
     assert json.loads(re.search(r"^# dependencies = (.*)", SOURCE, re.M)[1]) == packages
     assert (ROOT / "requirements.txt").read_text().split() == [*packages, "pytest"]
-    assert re.search(r"install,runtime,(.*)\)", (ROOT / "Makefile").read_text())[1].split() == packages
+    assert re.search(r"install,runtime,(.*) \$\(HIGHLIGHTER", (ROOT / "Makefile").read_text())[1].split() == packages
 
 
 @needs_index

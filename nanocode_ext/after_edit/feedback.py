@@ -1,0 +1,79 @@
+"""Running the user's command on a changed file, and what the model is told of it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from nanocode import Context, Ends, Task, clip, one_line, unified_diff
+from nanocode_ext.after_edit.template import VARIABLE, script_for, takes_path_as_code
+
+__all__ = ["feedback_on"]
+
+SECONDS = 60.0
+OUTPUT_LIMIT = 4000  # Characters, for the command's output and again for its change to the file.
+CANNOT_RUN = (126, 127)  # The shell's statuses for a program that is missing or not executable.
+
+
+def feedback_on(ctx: Context, path: Path, command: str) -> str:
+    """Empty if the command had nothing to say and left the file alone."""
+    name = os.path.relpath(path, ctx.project)
+    word = name if name[0].isalnum() else f"./{name}"  # Or a name like -rf would be taken for an option.
+    if shlex.quote(word) != word and takes_path_as_code(command):
+        ctx.agent.notify(
+            f"--after-edit skipped {name}: its name would be run as code. Read ${VARIABLE} instead."
+        )
+        return "[The user's after-edit command was not run on this file.]"
+    limit, before = min(OUTPUT_LIMIT, ctx.limit // 3), content_of(path)
+    with recording(ctx, command):
+        output, ending = run(ctx, script_for(command), word, limit)
+    label, parts = f"The user's after-edit command `{one_line(command, 100)}`", []
+    if output or ending:
+        parts += [f"[{label} {ending or 'says'}]", output]
+    if (after := content_of(path)) != before:
+        parts += [f"[{label} changed the file]", clip(unified_diff(name, before, after), limit)]
+    return "\n".join(filter(None, parts)).rstrip()
+
+
+def content_of(path: Path) -> bytes | None:
+    """A link that the command left in the file's place is not followed."""
+    return path.read_bytes() if path.is_file() and path.resolve() == path else None
+
+
+def recording(ctx: Context, command: str) -> AbstractContextManager[None]:
+    """The gate has announced a change to one file, while a command may change any."""
+    recorder = ctx.agent.workspace.recorder
+    return recorder.changing(ctx.agent.turn.id, None, ctx.cancel, command) if recorder else nullcontext()
+
+
+def run(ctx: Context, script: str, name: str, limit: int) -> tuple[str, str]:
+    """The output, and how it ended unless that was well. The user chose it, so nobody is asked."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    process, output = (
+        ctx.start(["bash", "-c", script], env={VARIABLE: name}, bufsize=0, **streams),
+        Ends(limit),
+    )
+    reading, exited = Task(lambda: collect(process, output)), Task(process.wait).finished
+    try:
+        with ctx.cancel.waking(exited.set):
+            exited.wait(SECONDS)
+        status = process.poll()
+    finally:
+        ctx.kill(process)
+    reading.finished.wait(1)  # A daemon that it started may hold the pipe for ever.
+    text = output.take("run it yourself for all").strip()
+    if status in CANNOT_RUN:
+        ctx.agent.notify(f"--after-edit cannot run: {one_line(text, 200)}")
+    if status is None:
+        return text, "was stopped by the user" if ctx.cancel.is_set else f"was killed after {SECONDS:g} s"
+    return text, f"failed with exit status {status}" if status else ""
+
+
+def collect(process: subprocess.Popen[bytes], output: Ends) -> None:
+    assert process.stdout
+    with process.stdout as pipe:
+        while chunk := pipe.read(1 << 16):
+            output.add(chunk)

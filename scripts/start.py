@@ -54,7 +54,7 @@ def install(extras: list[str], pyproject: str) -> None:
     print(f"Installing the packages for {', '.join(extras)}", file=sys.stderr)
     packages = [package for extra in extras for package in packages_of(extra, pyproject)]
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--retries", "1"]
-    # Away from the project, whose files `-m` would import, and from stdin and stdout, which may be an editor's.
+    # Away from the project, whose files `-m` would import. Stdin and stdout may be an editor's.
     if subprocess.call([*pip, *packages], cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr) == 0:
         for extra in extras:
             stamp(extra).write_text(pyproject, encoding="utf-8")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from nanocode import Context, Ends, Task, clip, one_line, unified_diff
+from nanocode import Cancelled, Context, Ends, Task, clip, one_line, unified_diff
 from nanocode_ext.after_edit.template import VARIABLE, script_for, takes_path_as_code
 
 __all__ = ["feedback_on"]
@@ -58,7 +58,7 @@ def run(ctx: Context, script: str, name: str, limit: int) -> tuple[str, str]:
     )
     reading, exited = Task(lambda: collect(process, output)), Task(process.wait).finished
     try:
-        with ctx.cancel.waking(exited.set):
+        with suppress(Cancelled), ctx.cancel.waking(exited.set):  # The edit is made, and must be reported.
             exited.wait(SECONDS)
         status = process.poll()
     finally:

@@ -47,7 +47,8 @@ class Loader:
             return
         too_deep = f"imports go only {MAX_DEPTH} deep" if depth > MAX_DEPTH else ""
         if refusal := self._refusal(path, named_by or path.parent) or too_deep:
-            self.findings.append(Finding(self._name(path), "broken", refusal))
+            if (finding := Finding(self._name(path), "broken", refusal)) not in self.findings:
+                self.findings.append(finding)
             return
         self._done.add(real_path(path))
         if text := self._read(path):

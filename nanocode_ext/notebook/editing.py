@@ -21,7 +21,7 @@ class Draft:
     kind: str
     number: int
     source: str
-    outputs: str = ""
+    has_outputs: bool = False
 
 
 def edited_notebook(data: bytes, text: str) -> bytes:
@@ -53,7 +53,8 @@ def drafts_in(text: str, marker: str) -> list[Draft]:
             advice = f"Put it above `{marker}{title}`, or in a new cell."
             raise ToolError(f"That puts text among the outputs, or outputs outside any cell. {advice}")
         else:  # A new cell may have been put between a cell and its outputs.
-            next((draft for draft in drafts if draft.number == number), drafts[-1]).outputs += body
+            for draft in drafts:
+                draft.has_outputs |= draft.number == number and bool(body.strip())
     return drafts
 
 
@@ -72,21 +73,17 @@ def originals_of(drafts: list[Draft], cells: list[Json]) -> list[Json | None]:
 def revised(cell: Json, draft: Draft) -> Json:
     """The very same cell if nothing changed. Outputs go with the code that made them."""
     is_same = (cell["cell_type"], joined(cell["source"])) == (draft.kind, draft.source)
-    if is_same and (draft.outputs or not shown_outputs(cell)):
+    if is_same and (draft.has_outputs or not shown_outputs(cell)):
         return cell
-    if not is_same and any(line in draft.source.split("\n") for line in stray_lines(cell, draft)):
+    if not draft.has_outputs and set(shown_outputs(cell).splitlines()) & set(draft.source.splitlines()):
         raise ToolError("That would turn outputs into source. Remove them together with their heading.")
     source = draft.source if isinstance(cell["source"], str) else draft.source.splitlines(keepends=True)
     new = {**cell, "cell_type": draft.kind, "source": source}
     if draft.kind == "code":
         new |= {"execution_count": None, "outputs": []}
     unfit = ("attachments",) if draft.kind == "code" else ("execution_count", "outputs")
-    keys = list(new) if new.keys() == cell.keys() else sorted(new)  # Jupyter sorts them.
+    keys = list(new) if cell["cell_type"] == draft.kind else sorted(new)  # Jupyter sorts them.
     return {key: new[key] for key in keys if key not in unfit}
-
-
-def stray_lines(cell: Json, draft: Draft) -> list[str]:
-    return [] if draft.outputs else shown_outputs(cell).splitlines()
 
 
 def remark_on_outputs(old: bytes, new: bytes) -> str:

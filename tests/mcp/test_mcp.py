@@ -120,8 +120,8 @@ def test_a_projects_servers_need_trust_and_then_win_over_the_users(configure, pr
     [
         (b'{"mcpServers": {,}}', "line 1 column 17"),
         (b"[]", "needs the shape"),
-        (b'{"servers": {}}', "needs the shape"),
-        (b"\xff\xfe\xfd", "decode"),
+        (b'{"tools": {"a": {}}}', "needs the shape"),
+        ("{}".encode("utf-16"), "UTF-16"),
         (b" " * (2 << 20), "over 1 MB"),
     ],
     ids=["syntax", "list", "key", "bytes", "size"],

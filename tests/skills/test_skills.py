@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from set_ups import system_prompt
 from support import needs_sandbox, notices, use
 
 import nanocode
@@ -18,12 +19,6 @@ def put(path, text):
 def put_skill(folder, name, description="Does a thing.", extra=""):
     text = f"---\nname: {name}\ndescription: {description}\n{extra}---\nSteps of {name}.\n"
     return put(folder / name / "SKILL.md", text)
-
-
-def system_prompt(agent):
-    agent.brain.replies.append("Hello.")
-    agent.handle_input("Hi.")
-    return agent.brain.requests[-1]["system"]
 
 
 def sent(agent):
@@ -46,6 +41,13 @@ def sent(agent):
         ("description:\n  On the\n\tnext line", "On the next line"),
         ('description: "Over two\n  lines"', "Over two lines"),
         ("description: See\nhttps://example.com/a", "See https://example.com/a"),
+        ('description: "Dumped \\\n  \\ by a lib\\\n  rary \\xe9\\U0001F600"', "Dumped by a library é😀"),
+        ('description: "\\ud83d\\ude00"', "😀"),
+        ("description: !!str &a Tagged", "Tagged"),
+        ("description: # to do", ""),
+        ("description: null", ""),
+        ("  name: indented\n  description: Too", "Too"),
+        ("description:\n  - 'a'\n  # b\n  - c", "a, c"),
         ("# note\ndescription: Outer\nmetadata:\n  description: Inner\ntags:\n- a", "Outer"),
     ],
 )
@@ -63,12 +65,18 @@ def test_no_skills_cost_no_prompt(make_agent, project):
     assert "skill" not in system_prompt(make_agent()).replace(str(project), "").lower()
 
 
-@pytest.mark.parametrize("place", ["project/.agents", "home/.agents", "home/.config/nanocode"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        *(f"project/{name}" for name in (".agents", ".claude", ".codex", ".pi")),
+        *(f"home/{name}" for name in (".agents", ".config/nanocode", ".claude", ".codex", ".pi/agent")),
+    ],
+)
 def test_a_skill_is_listed_and_read_on_demand(make_agent, project, place):
     path = put_skill(project.parent / place / "skills", "pdf", "Fill in forms.")
     put(path.parent / "references/fields.md", "The fields.")
     agent = make_agent()
-    shown = ".agents/skills/pdf/SKILL.md" if place.startswith("project") else str(path)
+    shown = str(path.relative_to(project)) if place.startswith("project") else str(path)
     prompt = system_prompt(agent)
     assert f"- pdf ({shown}): Fill in forms." in prompt
     assert "Steps of pdf" not in prompt
@@ -77,8 +85,9 @@ def test_a_skill_is_listed_and_read_on_demand(make_agent, project, place):
 
 
 @needs_sandbox
-def test_a_users_skill_opens_nothing_else(make_agent, scratch_home):
-    config = scratch_home / ".config/nanocode"
+@pytest.mark.parametrize("place", [".config/nanocode", ".claude", ".codex", ".pi/agent"])
+def test_a_users_skill_opens_nothing_else(make_agent, scratch_home, place):
+    config = scratch_home / place
     path = put_skill(config / "skills", "pdf")
     private = put(config / "private.txt", "not for the model")
     agent = make_agent()
@@ -178,7 +187,15 @@ def test_the_skill_command_lists_and_uses(make_agent, project):
 
 
 @pytest.mark.parametrize(
-    "place", ["project/.agents", "project/.nanocode", "home/.agents", "home/.config/nanocode"]
+    "place",
+    [
+        "project/.agents",
+        "project/.nanocode",
+        "project/.claude",
+        "home/.agents",
+        "home/.config/nanocode",
+        "home/.claude",
+    ],
 )
 def test_a_markdown_file_is_a_command(make_agent, project, place):
     text = (
@@ -205,9 +222,9 @@ def test_subfolders_edits_and_arguments_without_a_place(make_agent, project):
 @pytest.mark.parametrize("text", ["!touch made", "/mode plan", "@notes.txt"])
 def test_a_commands_text_is_only_a_message(make_agent, project, text):
     put(project / "notes.txt", "Notes")
-    put(project / ".agents/commands/go.md", text)
+    put(project / ".agents/commands/ship.md", text)
     agent = make_agent("Done.")
-    agent.handle_input("/go")
+    agent.handle_input("/ship")
     assert (sent(agent), agent.mode, (project / "made").exists()) == (text, "act", False)
 
 
@@ -220,13 +237,13 @@ def test_a_built_in_command_is_never_replaced(make_agent, project, name):
 
 
 def test_a_command_cannot_be_a_link_to_something_private(make_agent, project, tmp_path):
-    path = put(project / ".agents/commands/go.md", "Go.")
+    path = put(project / ".agents/commands/ship.md", "Go.")
     (path.parent / "key.md").symlink_to(put(project / "server.pem", "private"))
     agent = make_agent()
     path.unlink()
     path.symlink_to(put(tmp_path / "diary.md", "private"))
     assert "key" not in agent.commands
-    assert "leads out of the project" in agent.handle_input("/go")
+    assert "leads out of the project" in agent.handle_input("/ship")
     assert agent.brain.requests == []
 
 

@@ -13,8 +13,11 @@ from pathlib import Path
 import pytest
 from fake_ollama import FakeOllama
 from fake_provider import FakeProvider, Reply
+from set_ups import lay_out
 from support import HELPERS, ROOT, bundled_extensions, model_flags
 from web_client import web_starter
+
+from scripts import start
 
 needs_index = pytest.mark.skipif(
     not os.environ.get("TEST_PACKAGE_INDEX"), reason="needs the package index: set TEST_PACKAGE_INDEX=1"
@@ -44,6 +47,13 @@ def run(*command, cwd, status=0, **variables):
 def run_installer(*command, cwd, home):
     """The user's own pip and uv settings may name the index, so those are read from the real home."""
     return run(*command, cwd=cwd, HOME=REAL_HOME, XDG_CONFIG_HOME=home, XDG_STATE_HOME=home)
+
+
+def use_the_testers_index(monkeypatch):
+    """Only pip's settings come from the real home, as nanocode would load the tester's own set-up."""
+    for name in (".pip/pip.conf", ".config/pip/pip.conf"):
+        if "PIP_CONFIG_FILE" not in os.environ and Path(REAL_HOME, name).exists():
+            monkeypatch.setenv("PIP_CONFIG_FILE", str(Path(REAL_HOME, name)))
 
 
 def pip(*arguments, cwd):
@@ -123,8 +133,8 @@ def assert_does_a_task_and_undoes_it(program, project):
 
 def assert_serves_the_page(program, project):
     [static] = (ROOT / "nanocode_ext").rglob("static")
-    with web_starter(project, [program]) as start:
-        web = start("A **bold** answer.", flags=["--trust"]).enter()
+    with web_starter(project, [program]) as start_web:
+        web = start_web("A **bold** answer.", flags=["--trust"]).enter()
         for path in {static / "index.html", *static.iterdir()}:
             assert web.request("GET", f"/{path.name}").text == path.read_text("utf-8")
         assert "strong" in json.dumps(web.run("Answer."))
@@ -188,7 +198,10 @@ def test_every_list_of_runtime_packages_agrees():
     packages = json.loads(re.search(r"^dependencies = (.*)", pyproject, re.M)[1])
     assert json.loads(re.search(r"^# dependencies = (.*)", SOURCE, re.M)[1]) == packages
     assert (ROOT / "requirements.txt").read_text().split() == [*packages, "pytest"]
-    assert re.search(r"install,runtime,(.*) \$\(HIGHLIGHTER", (ROOT / "Makefile").read_text())[1].split() == packages
+    assert (
+        re.search(r"install,runtime,(.*) \$\(HIGHLIGHTER", (ROOT / "Makefile").read_text())[1].split()
+        == packages
+    )
 
 
 @needs_index
@@ -223,7 +236,7 @@ def test_uv_runs_a_lone_copy_from_its_inline_metadata(project, tmp_path, scratch
 
 @needs_index
 @needs_make
-def test_make_run_sets_up_once_and_starts_in_the_project(clone, tmp_path, scratch_home, monkeypatch):
+def test_make_run_sets_up_once_and_starts_in_the_project(clone, tmp_path, monkeypatch):
     for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"):
         monkeypatch.delenv(name, raising=False)
     project = tmp_path / "Ann's project"
@@ -232,18 +245,50 @@ def test_make_run_sets_up_once_and_starts_in_the_project(clone, tmp_path, scratc
     make = ["make", "--no-print-directory", f"PYTHON={sys.executable}", "run"]
     flags = " ".join(NO_SERVER)
 
-    first = run_installer(
-        *make, f"PROJECT={project}", f"ARGS={flags} -p /extensions", cwd=clone, home=str(scratch_home)
-    )
+    use_the_testers_index(monkeypatch)
+    first = run(*make, f"PROJECT={project}", f"ARGS={flags} -p /extensions", cwd=clone)
     assert_has_every_extension(first.stdout)
     assert list(clone.glob(".venv/lib/*/site-packages/requests"))
     assert not list(clone.glob(".venv/lib/*/site-packages/pytest"))
+    assert list(clone.glob(".venv/lib/*/site-packages/pygments"))
+    assert not list(clone.glob(".venv/lib/*/site-packages/mcp"))
     assert list(clone.glob("__pycache__/nanocode.*.pyc"))
 
     command = "'!echo \"[$MAKEFLAGS$ARGS] $PWD\" > seen.txt'"
     second = run(*make, "-f", clone / "Makefile", f"ARGS={flags} --yes -p {command}", cwd=project)
     assert "Installing" not in second.stderr
     assert (project / "seen.txt").read_text() == f"[] {project.resolve()}\n"
+
+
+@needs_index
+@needs_make
+def test_make_run_installs_the_extras_that_a_run_needs_once(clone, project, monkeypatch):
+    use_the_testers_index(monkeypatch)
+    (project / ".mcp.json").write_text('{"mcpServers": {"files": {"command": "true"}}}')
+    make = ["make", "-f", clone / "Makefile", f"PYTHON={sys.executable}", "run"]
+    flags = " ".join(["ARGS=--trust", *NO_SERVER])
+    first = run(*make, f"{flags} -p /mcp", cwd=project)
+    assert "Installing the packages for mcp" in first.stderr
+    assert ("starts at its first use" in first.stdout) == HAS_MCP
+    assert "Installing the packages for acp\n" in run(*make, f"{flags} --acp", cwd=project).stderr
+    assert "Installing" not in run(*make, f"{flags} --acp", cwd=project).stderr
+
+
+@pytest.mark.parametrize(
+    ("argv", "file", "content", "extras"),
+    [
+        (["-p", "try --web"], ".mcp.json", '{"mcpServers": {}}', []),
+        (["--web"], ".mcp.json", "damaged", ["web"]),
+        (["--acp"], "notes", "", ["acp", "mcp"]),
+        ([], ".vscode/mcp.json", '{"servers": {"a": {"command": "x"}}}', ["mcp"]),
+        ([], "../home/.claude.json", '{"projects": {"/other": {"mcpServers": {"a": {}}}}}', []),
+        ([], "../home/.claude.json", '{"mcpServers": {"a": {"command": "x"}}}', ["mcp"]),
+    ],
+)
+def test_which_extras_a_run_needs(project, argv, file, content, extras):
+    lay_out(project, {file: content})
+    assert start.extras_for(argv, project) == extras
+    assert all(start.packages_of(extra, (ROOT / "pyproject.toml").read_text()) for extra in extras)
 
 
 @needs_make

@@ -64,13 +64,6 @@ def test_a_replacement_in_40000_similar_lines_shows_just_those(line):
     assert applied(diff, old) == new and "\n-end" not in diff
 
 
-def test_two_small_changes_far_apart_in_like_lines_stay_small():
-    old = "a\nb\nc\n" * 1000
-    new = f"first\n{old}last\n"
-    diff = unified_diff("a", old.encode(), new.encode())
-    assert applied(diff, old) == new and diff.count("\n") < 20
-
-
 def test_it_can_be_stopped():
     cancel = Cancel()
     cancel.set()

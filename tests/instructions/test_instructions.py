@@ -256,9 +256,19 @@ def test_code_reads_a_file_as_it_is_and_the_model_gets_them_afterwards(make_agen
     assert result["content"].startswith("'a = 1\\n'") and "API RULE" in result["content"]
 
 
-def test_a_dependencys_instructions_stay_out(make_agent, project):
-    lay_out(project, {"node_modules/a/CLAUDE.md": "THEIRS", "node_modules/a/index.js": "code"})
-    assert use(make_agent(), "read", path="node_modules/a/index.js")["content"] == "code"
+@pytest.mark.parametrize("folder", ["node_modules/a", ".claude/skills/a"])
+def test_the_instructions_in_a_dependency_or_a_skill_stay_out(make_agent, project, folder):
+    lay_out(project / folder, {"CLAUDE.md": "THEIRS", "index.js": "code"})
+    assert use(make_agent(), "read", path=f"{folder}/index.js")["content"] == "code"
+
+
+def test_a_folder_of_rules_may_be_linked_even_in_a_circle(make_agent, project):
+    lay_out(project, {"shared/a.md": "SHARED", ".claude/rules/b.md": "OWN"})
+    (project / ".claude/rules/shared").symlink_to(project / "shared")
+    for name in ("one", "two"):
+        (project / "shared" / name).symlink_to(".")
+    prompt = system_prompt(make_agent())
+    assert (prompt.count("SHARED"), prompt.count("OWN")) == (1, 1)
 
 
 @pytest.mark.parametrize(

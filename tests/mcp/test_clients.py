@@ -94,6 +94,7 @@ def test_a_server_from_the_repositorys_root_starts_there(project):
             "argv",
             ["x", "k", "project"],
         ),
+        ({"command": "x", "timeout": "30", "env": None, "url": None}, "timeout", 30),
         ({"command": "x", "timeout": 30000}, "timeout", 30),
         ({"command": "x", "tool_timeout_sec": 20, "startup_timeout_sec": 45}, "timeout", 45),
         (

@@ -43,6 +43,12 @@ def test_each_agents_commands(make_agent, tmp_path, file, command):
     assert sent_for(make_agent(), f"{command} 12") == "Fix 12."
 
 
+@pytest.mark.parametrize(("folder", "filled"), [(".claude/commands", "12 [$2]"), (".pi/prompts", "12 []")])
+def test_a_missing_argument_goes_by_the_convention(make_agent, project, folder, filled):
+    lay_out(project, {f"{folder}/fix.md": "$1 [$2]"})
+    assert sent_for(make_agent(), "/fix 12") == filled
+
+
 def test_an_inline_command_is_left_to_the_model(make_agent, project):
     lay_out(project, {".claude/commands/ci.md": "Status: !`touch made`"})
     assert "first run that command" in sent_for(make_agent(), "/ci") and not (project / "made").exists()

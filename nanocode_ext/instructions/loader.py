@@ -38,11 +38,12 @@ class Loader:
         for path, text in texts.items():
             if text:
                 shown = clip(text, min(INSTRUCTIONS_LIMIT, self._agent.window))
+                self._room -= len(shown)
                 self.findings.append(Finding(self._name(path), "core", shortening(text, shown), shown))
                 self._follow_imports(path, text, depth=0)
 
     def add(self, path: Path, remark: str = "", depth: int = 0, named_by: Path | None = None) -> None:
-        """`named_by` is the file that imports this one."""
+        """`named_by` is the file that imports this one, or else the place that vouches for it."""
         if real_path(path) in self._done:
             return
         too_deep = f"imports go only {MAX_DEPTH} deep" if depth > MAX_DEPTH else ""
@@ -89,15 +90,12 @@ class Loader:
                 raise OSError(0, "it is over 1 MB, or no regular file")
             return read_document(path).strip()
         except OSError as error:
-            self.findings.append(
-                Finding(self._name(path), "broken" if warns else "unused", f"{error.strerror}")
-            )
+            name, cause = self._name(path), str(error.strerror)
+            self.findings.append(Finding(name, "broken" if warns else "unused", cause))
             return ""
 
     def _keep(self, name: str, text: str, remark: str) -> None:
-        limit = min(
-            INSTRUCTIONS_LIMIT, self._room // 2
-        )  # Half, so that one long file leaves room for others.
+        limit = min(INSTRUCTIONS_LIMIT, self._room // 2)  # One long file must leave room for others.
         if original := self._names_by_text.get(text):
             self.findings.append(Finding(name, "unused", f"it says the same as {original}"))
         elif limit < min(len(text), SMALLEST_PART):

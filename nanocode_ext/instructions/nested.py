@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from nanocode import Agent, App, Context, Json, filter_by_glob, mentioned_paths
+from nanocode import Agent, App, Context, Json, mentioned_paths
 from nanocode_ext._places import real_path
 from nanocode_ext.context import warn_of_broken
 from nanocode_ext.instructions.files import files_in, is_own_part
@@ -38,7 +38,7 @@ def at_turn_start(app: App, ctx: Context, prompt: str) -> None:
     """A file that the user attaches may be edited without ever being read."""
     ctx.agent.state.pop("instructions_known", None)
     text, names = news_for(app, ctx, mentioned_paths(ctx.project, prompt).values() if "@" in prompt else ())
-    if names:
+    if text:
         ctx.agent.add_note(text.strip(), details={"instructions": names})
 
 
@@ -63,7 +63,8 @@ def news_for(app: App, ctx: Context, paths: Iterable[Path]) -> tuple[str, list[s
     added = [finding for finding in loader.findings if finding.state == "added"]
     if added:
         agent.notify(f"Loaded {', '.join(finding.source for finding in added)}.")
-    return "".join(f"\n{finding.text}" for finding in added), [finding.source for finding in added]
+    settled = [finding.source for finding in loader.findings if finding.state != "broken"]
+    return "".join(f"\n{finding.text}" for finding in added), settled
 
 
 def files_for(app: App, agent: Agent, paths: list[Path]) -> Iterator[Path]:
@@ -71,10 +72,7 @@ def files_for(app: App, agent: Agent, paths: list[Path]) -> Iterator[Path]:
     for folder in folders:
         yield from files_in(folder)
     for rule in rules(app, agent, folders) if paths else ():
-        names = [path.relative_to(rule.base).as_posix() for path in paths if rule.base in path.parents]
-        if any(filter_by_glob(names, glob) for glob in rule.globs) or (
-            not rule.globs and rule.base in folders
-        ):
+        if (rule.globs or rule.base in folders) and rule.covers(paths):
             yield rule.path
 
 

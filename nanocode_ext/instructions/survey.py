@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nanocode import Agent, App, instruction_files, walk
+from nanocode import Agent, App, filter_by_glob, folders_from_root, instruction_files, walk
 from nanocode_ext._places import agent_home, markdown_files, project_folders, real_path, shown_path
 from nanocode_ext.context import Finding, messages_so_far
 from nanocode_ext.instructions.files import NAMES, files_in, is_own_part, personal_files
@@ -16,7 +16,7 @@ from nanocode_ext.instructions.loader import Loader
 
 __all__ = ["ON_DEMAND", "arrived_in", "for_prompt", "for_report", "load_standing", "rules"]
 
-PROMPT_LIMIT = 120_000  # Characters, beside the files that the core loads.
+PROMPT_LIMIT = 120_000  # Characters, with the files that the core loads.
 WALK_LIMIT = 50_000
 ON_DEMAND = "for a part of the project"
 NOT_READ = {
@@ -33,6 +33,10 @@ class Rule(NamedTuple):
     path: Path
     base: Path  # The folder from which its globs start.
     globs: list[str]
+
+    def covers(self, paths: list[Path]) -> bool:
+        names = [path.relative_to(self.base).as_posix() for path in paths if path.is_relative_to(self.base)]
+        return any(filter_by_glob(names, glob) for glob in self.globs or [""])
 
 
 def rules(app: App, agent: Agent, nested_folders: Sequence[Path] = ()) -> Iterator[Rule]:
@@ -67,8 +71,10 @@ def arrived_in(agent: Agent) -> list[str]:
 def for_prompt(app: App, agent: Agent) -> list[Finding]:
     """When compaction asks for a new prompt, the nested files move into it."""
     loader = load_standing(app, agent)
-    for name in arrived_in(agent):
-        loader.add(agent.project / name, ON_DEMAND)
+    users_rules = markdown_files(agent_home("claude") / "rules")
+    for path in (agent.project / name for name in arrived_in(agent)):
+        # The names come from the log, which lies in the project and is trusted no further.
+        loader.add(path, ON_DEMAND, named_by=None if path in users_rules else agent.project)
     return loader.findings
 
 
@@ -95,7 +101,7 @@ def not_read(project: Path, nested_folders: list[Path]) -> Iterator[tuple[Path, 
     for folder in (*folders, *nested_folders):
         if os.path.exists(path := folder / "AGENTS.md") and path not in files_in(folder):
             yield path, "AGENTS.override.md takes its place"
-    for folder in folders[0].parents:
+    for folder in folders_from_root(project)[0].parents:
         for path in files_in(folder):
             if real_path(path.parent) != real_path(agent_home("claude")):
                 yield path, "it lies above the repository"

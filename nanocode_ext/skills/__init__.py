@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nanocode import Agent, App
 from nanocode_ext.context import Section
-from nanocode_ext.skills.catalog import allow_reading, find_skills, listing, use_skill
+from nanocode_ext.skills.catalog import allow_reading, find_skills, listing, reminder, use_skill
 from nanocode_ext.skills.commands import add_commands, add_skill_command
 
 __all__ = ["setup"]
@@ -22,4 +22,5 @@ def setup(app: App) -> None:
         allow_reading(app, skill)  # Here, as a resumed session keeps its prompt and never asks for a new one.
         add_skill_command(app, name, skill)
     app.prompt(Section("Skills", lambda agent: listing(app, agent)))
+    app.prompt(lambda agent: reminder(agent, skills))
     app.prompt(Section("Commands", more=lambda agent: commands))

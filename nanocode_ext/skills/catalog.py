@@ -10,7 +10,7 @@ from nanocode_ext._places import agent_home, real_path, shown_path
 from nanocode_ext.context import Finding, messages_so_far
 from nanocode_ext.skills.documents import Document, folders
 
-__all__ = ["allow_reading", "find_skills", "listing", "use_skill"]
+__all__ = ["allow_reading", "find_skills", "listing", "reminder", "use_skill"]
 
 PROJECT_FOLDERS = (".agents/skills", ".claude/skills", ".codex/skills", ".pi/skills")
 LISTING_LIMIT = 16_000  # Characters of the system prompt.
@@ -42,7 +42,8 @@ def find_skills(app: App) -> tuple[dict[str, Document], list[Finding]]:
                 left_out.append(Finding(shown_path(app.project, path), "broken", f"{error.strerror}"))
                 continue
             name = "-".join((skill.fields.get("name") or path.parent.name).split())[:64]
-            if real_path((first := skills.setdefault(name, skill)).path) != real_path(path):
+            first = skills.setdefault(name, skill)
+            if first is not skill and not first.path.samefile(path):  # One folder is often linked to another.
                 reason = f"{shown_path(app.project, first.path)} has the same name"
                 left_out.append(Finding(shown_path(app.project, path), "unused", reason))
     return skills, left_out
@@ -72,8 +73,6 @@ def listing(app: App, agent: Agent) -> Iterator[Finding]:
             yield Finding(path, "added", text=lines[name])
         else:
             yield Finding(path, "ready", f"not listed for the model; /skill {name} uses it")
-    if in_use := [paths[name] for name in skills_in_use(agent, skills)]:
-        yield Finding("those in use", "added", ", ".join(in_use), f"{IN_USE} {', '.join(in_use)}")
 
 
 def fitting_lines(agent: Agent, skills: dict[str, Document], paths: dict[str, str]) -> dict[str, str]:
@@ -93,17 +92,18 @@ def purpose(skill: Document, limit: int) -> str:
     return one_line(f"{skill.description} {skill.fields.get('when_to_use', '')}", limit)
 
 
-def skills_in_use(agent: Agent, skills: dict[str, Document]) -> list[str]:
-    """Those that the model has opened, by any tool, or the user has sent. Compaction drops their text."""
+def reminder(agent: Agent, skills: dict[str, Document]) -> str:
+    """Names those that the model has opened, by any tool, or the user has sent. Compaction drops them."""
     messages = messages_so_far(agent) if skills else []
     calls = str([call["arguments"] for message in messages for call in message.get("calls", ())])
     requests = [message["content"] for message in messages if message["role"] == "user"]
-    return [
-        name
+    in_use = [
+        shown_path(agent.project, skill.path)
         for name, skill in skills.items()
         if f"/{skill.path.parent.name}/SKILL.md" in calls
         or any(request.startswith(opening(name)) for request in requests)
     ]
+    return f"{IN_USE} {', '.join(in_use)}" if in_use else ""
 
 
 def opening(name: str) -> str:

@@ -9,19 +9,19 @@ import re
 
 __all__ = ["items", "split_front_matter"]
 
+FRONT_MATTER = r"---[ \t]*\n((?:.*\n)*?)(?:---|\.\.\.)[ \t]*(?:\n|\Z)"
 ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029', strict=True))
 
 
 def split_front_matter(text: str) -> tuple[dict[str, str], str]:
     """The fields, and the text after them. Each value is one line, and a list is joined by commas."""
-    lines = text.strip().split("\n")
-    fences = [at for at, line in enumerate(lines) if line.rstrip() in ("---", "...")]
-    if len(fences) < 2 or fences[0] != 0:
+    if not (block := re.match(FRONT_MATTER, text.strip())):
         return {}, text.strip()
+    lines = block[1].split("\n")[:-1]
     raw: dict[str, list[str]] = {}
     value: list[str] = []
-    margin = min((len(line) - len(line.lstrip()) for line in lines[1 : fences[1]] if line.strip()), default=0)
-    for line in (line[margin:] for line in lines[1 : fences[1]]):
+    margin = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
+    for line in (line[margin:] for line in lines):
         if field := re.fullmatch(r"""["']?([\w-]+)["']? *:(?!//)(.*)""", line):
             value = raw[field[1].lower()] = [field[2]]
         elif not line.startswith("#"):
@@ -29,7 +29,7 @@ def split_front_matter(text: str) -> tuple[dict[str, str], str]:
     if value and not raw:  # Prose between two horizontal rules.
         return {}, text.strip()
     fields = {name: " ".join(value_of(parts).split()) for name, parts in raw.items()}
-    return fields, "\n".join(lines[fences[1] + 1 :]).strip()
+    return fields, text.strip()[block.end() :].strip()
 
 
 def items(value: str) -> list[str]:

@@ -297,6 +297,24 @@ def test_they_survive_a_resume_and_two_compactions(make_agent, project):
         assert compact(agent).count("API RULE") == 1
 
 
+def test_a_nested_copy_stays_out_in_later_turns(make_agent, project):
+    lay_out(project, {**NESTED, "packages/api/CLAUDE.md": "API RULE"})
+    agent = make_agent()
+    for _ in range(2):
+        use(agent, "read", path="packages/api/b.py")
+    assert str(agent.messages).count("API RULE") == 1
+
+
+def test_a_users_rule_outlasts_compaction_but_a_log_opens_no_file(make_agent, project, scratch_home):
+    rule = "---\npaths: '*.py'\n---\nMY RULE"
+    lay_out(scratch_home, {".claude/rules/py.md": rule, "diary.md": "private words", project / "a.py": ""})
+    agent = make_agent()
+    assert "MY RULE" in use(agent, "read", path="a.py")["content"]
+    agent.add_note("Planted.", details={"instructions": [str(scratch_home / "diary.md")]})
+    request = compact(agent)
+    assert "MY RULE" in request and "private words" not in request
+
+
 @pytest.mark.parametrize("command", ["/new", "/rewind 0"])
 def test_they_arrive_again_in_a_history_that_lacks_them(make_agent, project, command):
     lay_out(project, NESTED)

@@ -49,6 +49,7 @@ class ScriptedBrain:
 def scratch_home(tmp_path, monkeypatch):
     for name in list(os.environ):
         is_setting = name in nanocode.URL_VARIABLES or name.startswith(("NANOCODE_", "XDG_"))
+        is_setting |= name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR")
         if is_setting or nanocode.is_secret_variable(name):
             monkeypatch.delenv(name)
     home = tmp_path / "home"

@@ -34,7 +34,10 @@ def feedback_on(ctx: Context, path: Path, command: str) -> str:
     if output or ending:
         parts += [f"[{label} {ending or 'says'}]", output]
     if (after := content_of(path)) != before:
-        parts += [f"[{label} changed the file]", clip(unified_diff(name, before, after), limit)]
+        parts += [
+            f"[{'It' if parts else label} changed the file]",
+            clip(unified_diff(name, before, after), limit),
+        ]
     return "\n".join(filter(None, parts)).rstrip()
 
 

@@ -192,6 +192,7 @@ def test_personal_files_may_be_links_or_in_a_moved_folder(make_agent, tmp_path, 
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "codex"))
     prompt = system_prompt(make_agent())
     assert "MINE" in prompt and "MORE" in prompt
+    assert "credentials" in use(make_agent(), "read", path=str(tmp_path / "codex/x"))["content"]
 
 
 def test_in_the_home_folder_the_users_file_is_still_the_users(make_agent, project, monkeypatch):

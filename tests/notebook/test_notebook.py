@@ -151,6 +151,14 @@ def test_a_damaged_notebook_is_shown_and_edited_raw(make_agent, file, text):
     assert edit(agent, "[", "[ ")["content"] == "Edited n.ipynb at line 1."
 
 
+def test_an_approval_shows_cells_and_write_points_to_edit(make_agent, file):
+    agent = make_agent(flags=["--mode", "ask"])
+    edit(agent, "plot()", "plot(1)")
+    assert "-plot()\n+plot(1)\n" in agent.questions[0]["detail"] and "iVBOR" not in str(agent.events)
+    result = use(agent, "write", path="n.ipynb", content="{}")
+    assert result["error"] and "edit" in result["content"] and "not read" not in result["content"]
+
+
 def test_cells_are_never_written_as_the_file(make_agent, project):
     result = use(make_agent(), "write", path="new.ipynb", content="# %% code\nx = 1")
     assert "stored as JSON" in result["content"] and not (project / "new.ipynb").exists()

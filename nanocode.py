@@ -34,6 +34,7 @@ Part 3, the program.
 
 from __future__ import annotations
 
+import _thread
 import argparse
 import bisect
 import codecs
@@ -772,7 +773,9 @@ def instruction_files(project: Path, hidden: Sequence[Path]) -> Iterator[Path]:
     for paths in [*choices, [project / ".nanocode/memory.md"]]:
         if path := next((path for path in paths if os.path.isfile(path) and os.path.getsize(path)), None):
             target = path.resolve()  # A link could lead to a private file.
-            if target.is_relative_to(folders[0]) and not within(target, hidden):
+            is_in_dotfiles = Path.home().resolve().is_relative_to(folders[0])
+            bounds = project if is_in_dotfiles and path.is_relative_to(project) else folders[0]
+            if target.is_relative_to(bounds) and not within(target, hidden):
                 yield path
 
 
@@ -1706,8 +1709,7 @@ class Task(typing.Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self.finished = threading.Event()
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
-        self._thread.start()
+        _thread.start_new_thread(self._run, (work,))  # `Thread.start` would wait, several times a step.
 
     def _run(self, work: Callable[[], T]) -> None:
         try:
@@ -1717,7 +1719,7 @@ class Task(typing.Generic[T]):
         self.finished.set()
 
     def result(self) -> T:
-        self._thread.join()
+        self.finished.wait()
         if self._error:
             raise self._error
         return self._value
@@ -1920,6 +1922,11 @@ class Command:
     ending: str = ""  # The operator after it.
 
 
+@functools.lru_cache(maxsize=200)  # Quicker than the cache of `re`, and this is asked for each word.
+def shell_pattern(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.S)
+
+
 class ShellParser:
     """Finds every simple command in a script, at any depth. It never fails: bash judges the syntax."""
 
@@ -1938,7 +1945,7 @@ class ShellParser:
         self._open_documents: list[tuple[Command, str, bool]] = []
 
     def take(self, pattern: str) -> re.Match[str] | None:
-        match = re.compile(pattern, re.S).match(self.text, self.at)
+        match = shell_pattern(pattern).match(self.text, self.at)
         if match:
             self.at = match.end()
         return match

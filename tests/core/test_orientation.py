@@ -6,7 +6,7 @@ import pytest
 from set_ups import lay_out, sent_for, system_prompt
 from support import ScriptedBrain, call, notices, use
 
-from nanocode import Agent, mentioned_paths, tracked_paths
+from nanocode import Agent, instruction_files, mentioned_paths, tracked_paths
 from test_nanocode import PNG
 
 
@@ -226,3 +226,12 @@ def test_steering_attaches_files_of_the_project_only(make_agent, project):
     assert "a.py:\n```\nCODE\n```" in first["content"] and len(first["images"]) == 1
     assert second["content"] == "And @../outside" and "Only the words were sent" in notices(agent)
     assert "OUTSIDE" in sent_for(agent, "And @../outside")
+
+
+def test_a_repository_of_dotfiles_lets_no_link_out_of_the_project(scratch_home):
+    project = scratch_home / "app"
+    for folder in (project, scratch_home / ".git"):
+        folder.mkdir()
+    (scratch_home / "diary.md").write_text("private")
+    (project / "AGENTS.md").symlink_to(scratch_home / "diary.md")
+    assert list(instruction_files(project.resolve(), ())) == []

@@ -15,7 +15,7 @@ def setup(app: App) -> None:
 
 
 def run(app: App) -> int:
-    from nanocode_ext.terminal.keyboard import Terminal
+    from nanocode_ext.terminal.loop import Terminal
 
     Terminal(app).run()
     return 0

@@ -2,17 +2,58 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
+
+from nanocode import STYLES
+
+STYLE = r"\x1b\[\d+m"
+END_OF_STYLE = {f"\x1b[{start}m": f"\x1b[{end}m" for start, end in STYLES.values()}
+JOINER, AS_EMOJI = "\u200d", "\ufe0f"
+
+
+def is_flag_letter(text: str) -> bool:
+    return len(text) == 1 and "\U0001f1e6" <= text <= "\U0001f1ff"
+
+
+def continues(character: str, point: str) -> bool:
+    """Whether a code point belongs to the character before it."""
+    if point.isascii() or character < " ":
+        return False
+    is_skin_tone = "\U0001f3fb" <= point <= "\U0001f3ff"
+    is_flag_tag = "\U000e0020" <= point <= "\U000e007f"
+    is_rest_of_syllable = "\u1160" <= point <= "\u11ff"  # Korean, as macOS spells file names.
+    if is_skin_tone or is_flag_tag or is_rest_of_syllable or point == JOINER:
+        return True
+    if is_flag_letter(point):
+        return is_flag_letter(character)
+    category = unicodedata.category(point)
+    return category.startswith("M") or (category == "So" and character.endswith(JOINER))
+
+
+def characters_of(text: str) -> list[str]:
+    """What a reader takes for single characters: a letter with its accents, a whole emoji, a flag."""
+    characters: list[str] = []
+    for point in text:
+        if characters and continues(characters[-1], point):
+            characters[-1] += point
+        else:
+            characters.append(point)
+    return characters
+
+
+@functools.lru_cache(maxsize=4096)
+def character_width(character: str) -> int:
+    if AS_EMOJI in character or unicodedata.east_asian_width(character[0]) in "WF":
+        return 2
+    return sum(unicodedata.category(point) not in ("Mn", "Me", "Cf") for point in character)
 
 
 def width_of(text: str) -> int:
     """How many columns a text takes."""
-    text = re.sub(r"\x1b\[\d+m", "", text)
-    if text.isascii():
-        return len(text)
-    visible = (character for character in text if unicodedata.category(character) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in visible)
+    text = re.sub(STYLE, "", text)
+    return len(text) if text.isascii() else sum(map(character_width, characters_of(text)))
 
 
 def split_rows(text: str, columns: int) -> list[str]:
@@ -20,23 +61,44 @@ def split_rows(text: str, columns: int) -> list[str]:
     if text.isascii() and "\x1b" not in text:
         return [text[at : at + columns] for at in range(0, len(text), columns)] or [""]
     rows, used = [""], 0
-    for piece in re.findall(r"\x1b\[\d+m|.", text):
-        if used + width_of(piece) > columns:
-            rows, used = [*rows, ""], 0
-        rows[-1] += piece
-        used += width_of(piece)
+    for part in re.split(f"({STYLE})", text):
+        if part.startswith("\x1b"):
+            rows[-1] += part
+            continue
+        for character in characters_of(part):
+            if used and used + character_width(character) > columns:
+                rows.append("")
+                used = 0
+            rows[-1] += character
+            used += character_width(character)
     return rows
 
 
 def wrap_words(line: str, columns: int) -> list[str]:
-    """Break prose between words, keeping a list item's indent."""
+    """Break prose between words, keeping a list item's indent. A long word, such as a URL, stays whole."""
     lead = re.match(r"\s*([•*-] |\d+\. )?", line)
     indent = " " * min(lead.end() if lead else 0, columns // 2)
     rows, used = [""], 0
     for word in re.findall(r"\s*\S+", line):
         if used and used + width_of(word) > columns:
             word = indent + word.lstrip()
-            rows, used = [*rows, ""], 0
+            rows.append("")
+            used = 0
         rows[-1] += word
         used += width_of(word)
     return rows
+
+
+def self_contained(rows: list[str]) -> list[str]:
+    """End each row's styles with it and begin them again in the next, so that other text can go between."""
+    closed: list[str] = []
+    begun: dict[str, str] = {}  # The styles in force, each under the code that ends it.
+    for row in rows:
+        opening = "".join(begun.values())
+        for code in re.findall(STYLE, row):
+            if code in END_OF_STYLE:
+                begun[END_OF_STYLE[code]] = code
+            else:
+                begun.pop(code, None)
+        closed.append(opening + row + "".join(begun))
+    return closed

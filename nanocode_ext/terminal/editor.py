@@ -1,142 +1,138 @@
-"""The line editor, and the way out to the user's own editor."""
+"""The line editor. It needs no readline, whose GNU and libedit builds treat a paste differently."""
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
-import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections import deque
+from collections.abc import Sequence
 
-from nanocode import Printer, printable, read_text
-from nanocode_ext.terminal.columns import split_rows, width_of
+from nanocode_ext.terminal.columns import characters_of, width_of
+from nanocode_ext.terminal.keys import Key
+from nanocode_ext.terminal.layout import NEARBY, as_shown, place_in, rows_around
 
-CTRL_C, CTRL_D, CTRL_L, CTRL_Z, ESCAPE = "\x03", "\x04", "\x0c", "\x1a", "\x1b"
-PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
+BINDINGS = {
+    "enter": "enter",
+    "new line": "shift-enter alt-enter ctrl-enter ctrl-j ctrl-alt-j",
+    "up": "up ctrl-p",
+    "down": "down ctrl-n",
+    "move left": "left ctrl-b",
+    "move right": "right ctrl-f",
+    "move word left": "ctrl-left alt-left alt-b",
+    "move word right": "ctrl-right alt-right alt-f",
+    "move home": "home ctrl-a",
+    "move end": "end ctrl-e",
+    "delete left": "backspace shift-backspace",
+    "delete right": "delete ctrl-d",
+    "cut word left": "alt-backspace ctrl-backspace",
+    "cut word right": "alt-d ctrl-delete alt-delete",
+    "cut space left": "ctrl-w",
+    "cut home": "ctrl-u",
+    "cut end": "ctrl-k",
+    "yank": "ctrl-y",
+    "undo": "ctrl-_ ctrl-- ctrl-/",
+}
+ACTIONS = {key: action for action, keys in BINDINGS.items() for key in keys.split()}
+PUNCTUATION = r"\s!-/:-@\[-^`{-~"
+WORD = f"[{PUNCTUATION}]*[^{PUNCTUATION}]*"
+
+
+def length_at_start(pattern: str, text: str) -> int:
+    match = re.match(pattern, text)
+    return match.end() if match else 0
 
 
 class LineEditor:
-    """The text being typed. It needs no readline, whose GNU and libedit builds treat a paste differently."""
-
-    KEY = re.compile(
-        r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[ -/]*[@-~]"
-        r"|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]",
-        re.S,
-    )
-    BINDINGS = {
-        "enter": ("\r", "\n", "\r\n"),
-        "new line": ("\x1b\r", "\x1b\n", "\x1b[13;2u"),  # Alt-Enter, Shift-Enter
-        "up": ("\x1b[A", "\x10"),  # Ctrl-P
-        "down": ("\x1b[B", "\x0e"),  # Ctrl-N
-        "right": ("\x1b[C", "\x06"),  # Ctrl-F
-        "left": ("\x1b[D", "\x02"),  # Ctrl-B
-        "home": ("\x1b[H", "\x1b[1~", "\x01"),  # Ctrl-A
-        "end": ("\x1b[F", "\x1b[4~", "\x05"),  # Ctrl-E
-        "word right": ("\x1b[1;5C", "\x1b[1;3C", "\x1bf"),  # Alt-F
-        "word left": ("\x1b[1;5D", "\x1b[1;3D", "\x1bb"),  # Alt-B
-        "delete right": ("\x1b[3~", CTRL_D),
-        "delete left": ("\x7f", "\x08"),  # Backspace
-        "delete home": ("\x15",),  # Ctrl-U
-        "delete end": ("\x0b",),  # Ctrl-K
-        "delete word left": ("\x1b\x7f", "\x17"),  # Alt-Backspace, Ctrl-W
-    }
-
     def __init__(self, history: Sequence[str] = ()) -> None:
-        self.history = list(history)
-        self.set("")
+        self.history = history
+        self.text, self.cursor = "", 0
+        self._columns = 80  # As last drawn.
+        self._steps_back, self._draft = 0, ""  # In the history.
+        self._last_action = self._cut_text = ""
+        self._earlier: deque[tuple[str, int]] = deque(maxlen=100)
 
     def set(self, text: str) -> None:
-        self.text, self.cursor = text, len(text)
-        self._recalled, self._draft = len(self.history), text
+        self.replace(0, len(self.text), text)
+        self._steps_back, self._last_action = 0, ""
 
-    def insert(self, text: str) -> None:
-        self.text = self.text[: self.cursor] + text + self.text[self.cursor :]
-        self.cursor += len(text)
+    def replace(self, start: int, end: int, text: str, joins_last_change: bool = False) -> None:
+        """Every change comes through here, so that it can be undone."""
+        if (text or start != end) and not joins_last_change:
+            self._earlier.append((self.text, self.cursor))
+        self.text, self.cursor = self.text[:start] + text + self.text[end:], start + len(text)
 
-    def press(self, key: str) -> bool:
+    def press(self, key: Key) -> bool:
         """Apply a key, and say whether it sends the text."""
-        sequence = key.replace("\x1bO", "\x1b[")  # Terminals have two ways to send the cursor keys.
-        action = next((action for action, keys in self.BINDINGS.items() if sequence in keys), "")
-        before, after = self.text[: self.cursor], self.text[self.cursor :]
-        start = before.rfind("\n") + 1
-        end = self.cursor + len(after.partition("\n")[0])
-        places = {"left": self.cursor - 1, "right": self.cursor + 1, "home": start, "end": end}
-        places["word left"] = len(re.sub(r"\A\s*\S*", "", before[::-1]))
-        places["word right"] = len(self.text) - len(re.sub(r"\A\s*\S*", "", after))
-        if key.startswith(PASTE_START):
-            self.insert(re.sub(r"\r\n?", "\n", key[len(PASTE_START) : -len(PASTE_END)]))
-        elif action == "enter" and not before.endswith("\\"):
-            return True
-        elif action in ("enter", "new line"):
-            if action == "enter":
-                self._delete_to(self.cursor - 1)  # The backslash.
-            self.insert("\n")
-        elif action in places:
-            self.cursor = min(max(places[action], 0), len(self.text))
-        elif action.startswith("delete "):
-            self._delete_to(places[action.removeprefix("delete ")])
-        elif action == "up" and start:
-            self.cursor = min(before.rfind("\n", 0, start - 1) + 1 + self.cursor - start, start - 1)
-        elif action == "down" and "\n" in after:
-            self.cursor = end + 1 + min(self.cursor - start, len(after.split("\n")[1]))
+        action, cursor = ACTIONS.get(key.name, key.name), self.cursor
+        verb, _, place = action.partition(" ")
+        if action == "enter":
+            if not self.text.endswith("\\", 0, cursor):
+                return True
+            self.replace(cursor - 1, cursor, "\n")
+        elif key.text:
+            is_same_word = action == self._last_action == "text" and key.text != " "
+            self.replace(cursor, cursor, key.text, joins_last_change=is_same_word)
+        elif action in ("new line", "yank"):
+            self.replace(cursor, cursor, self._cut_text if action == "yank" else "\n")
+        elif action == "undo" and self._earlier:
+            self.text, self.cursor = self._earlier.pop()
         elif action in ("up", "down"):
-            self._recall(-1 if action == "up" else 1)
-        elif key >= " ":
-            self.insert(key)
+            self._go_up(1 if action == "up" else -1)
+        elif verb == "move":
+            self.cursor = self._find(place)
+        elif verb in ("delete", "cut"):
+            self._delete_to(place, keeps=verb == "cut")
+        self._last_action = action
         return False
 
-    def _delete_to(self, other: int) -> None:
-        first, last = sorted((self.cursor, max(other, 0)))
-        self.text, self.cursor = self.text[:first] + self.text[last:], first
+    def _find(self, place: str) -> int:
+        before, after = self.text[: self.cursor], self.text[self.cursor :]
+        if place == "left":
+            return self.cursor - len("".join(characters_of(before[-NEARBY:])[-1:]))
+        if place == "right":
+            return self.cursor + len("".join(characters_of(after[:NEARBY])[:1]))
+        pattern = {"home": ".*", "end": ".*", "space left": r"\s*\S*"}.get(place, WORD)
+        if place in ("end", "word right"):
+            return self.cursor + length_at_start(pattern, after)
+        return self.cursor - length_at_start(pattern, before[::-1])
 
-    def _recall(self, step: int) -> None:
-        if self._recalled == len(self.history):
-            self._draft = self.text
-        self._recalled = min(max(self._recalled + step, 0), len(self.history))
-        self.text = [*self.history, self._draft][self._recalled]
-        self.cursor = len(self.text)
+    def _delete_to(self, place: str, keeps: bool) -> None:
+        other = self._find(place)
+        if other == self.cursor:  # At the edge of a line, the line end goes.
+            other = self._find("right" if place.endswith(("end", "right")) else "left")
+        start, end = sorted((self.cursor, other))
+        if keeps and start != end:
+            run = self._cut_text if self._last_action.startswith("cut ") else ""  # Cuts in a row add up.
+            cut = self.text[start:end]
+            self._cut_text = cut + run if other < self.cursor else run + cut
+        self.replace(start, end, "")
 
-    def complete(self, commands: Iterable[str], project: Path) -> list[str]:
-        """Complete a command or a path as far as it is clear, and return the choices that are left."""
-        word = typed = re.split(r"[\s@]", self.text[: self.cursor])[-1]
-        choices = [f"/{name} " for name in commands if f"/{name}".startswith(self.text)] if self.text else []
-        if not choices:
-            folder, slash, word = word.rpartition("/")
-            with suppress(OSError):
-                listing = (project / os.path.expanduser(folder + slash)).iterdir()
-                paths = [path for path in listing if path.name.startswith(word)]
-                names = [path.name + ("/" if path.is_dir() else " ") for path in paths]
-                choices = sorted(name for name in names if word or not name.startswith("."))
-        addition = os.path.commonprefix(choices)[len(word) :]
-        if len(choices) == 1 and " " in addition[:-1]:  # A name with a space in it needs quotes.
-            self._delete_to(self.cursor - len(typed))
-            addition = f'"{typed}{addition.rstrip()}" '
-        self.insert(addition)
-        return choices if len(choices) > 1 and not addition else []
+    def _go_up(self, step: int) -> None:
+        """By a row, or else by an entry of the history."""
+        rows, current = rows_around(self.text, self.cursor, self._columns)
+        is_browsing = (
+            self._steps_back and self.cursor == len(self.text) and self._last_action in ("up", "down")
+        )
+        if 0 <= current - step < len(rows) and not is_browsing:
+            column = width_of(as_shown(self.text[rows[current].start : self.cursor]))
+            # The place after a full row is drawn in the next one.
+            self.cursor = place_in(self.text, rows[current - step], min(column, self._columns - 2))
+        elif 0 <= self._steps_back + step <= len(self.history):
+            if not self._steps_back:
+                self._draft = self.text
+            self._steps_back += step
+            recalled = self.history[-self._steps_back] if self._steps_back else self._draft
+            self.replace(0, len(self.text), recalled)
 
-    def rows(self, prompt: str, columns: int, most: int) -> tuple[list[str], int, int]:
-        """At most `most` rows around the cursor, and the cursor's row and column among them."""
-
-        def layout(text: str) -> list[str]:
-            lines = printable(text).expandtabs(4).split("\n")
-            return [row for line in lines for row in split_rows(line, max(columns - width_of(prompt) - 1, 2))]
-
-        first = max(self.cursor // 2000 - 1, 0) * 2000  # A huge paste stays quick.
-        rows = layout(self.text[first : self.cursor + 2000])
-        above = layout(self.text[first : self.cursor])
-        top = max(min(len(above) - most // 2 - 1, len(rows) - most), 0)
-        shown = [("…".ljust(width_of(prompt)) if top else prompt) + rows[top]]
-        shown += [" " * width_of(prompt) + row for row in rows[top + 1 : top + most]]
-        return shown, len(above) - 1 - top, width_of(prompt) + width_of(above[-1])
-
-
-def edit_in_editor(text: str, printer: Printer) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "message.md")
-        path.write_text(text, encoding="utf-8")
-        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-        if status := subprocess.call(["sh", "-c", f'{editor} "$1"', "sh", str(path)]):
-            printer.say(f"{editor} ended with status {status}.", "yellow")
-        return read_text(path).strip() if path.exists() else text
+    def rows(self, prompt: str, columns: int, most: int) -> tuple[list[str], int, str]:
+        """At most `most` rows around the cursor, which of them it is in, and what stands before it there."""
+        indent = width_of(prompt)
+        self._columns = max(columns - indent - 1, 2)
+        rows, current = rows_around(self.text, self.cursor, self._columns)
+        top = max(min(current - most // 2, len(rows) - most), 0)
+        margins = ["…".ljust(indent) if top else prompt, *[" " * indent] * (most - 1)]
+        shown = [
+            margin + as_shown(self.text[row.start : row.end])
+            for margin, row in zip(margins, rows[top:], strict=False)
+        ]
+        before = margins[current - top] + as_shown(self.text[rows[current].start : self.cursor])
+        return shown, current - top, before

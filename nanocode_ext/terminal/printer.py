@@ -1,77 +1,87 @@
-"""What the screen shows of a turn: the model's Markdown, and the rows that are still changing."""
+"""What the screen shows of a turn: the user's line, the model's Markdown, and the rows still changing."""
 
 from __future__ import annotations
 
-import re
-from typing import Any, TextIO
+from typing import TextIO
 
-from nanocode import Printer, printable
-from nanocode_ext.terminal.columns import split_rows, wrap_words
+from nanocode import PROMPT, Event, Printer, clip, printable
+from nanocode_ext.terminal.calls import Calls
+from nanocode_ext.terminal.columns import self_contained, split_rows, wrap_words
+from nanocode_ext.terminal.markdown import Markdown
 
-INLINE_MARKS = r"`(?P<cyan>[^`]+)`|\*\*(?P<bold>.+?)\*\*|(?<![\w*])\*(?P<italic>\w[^*]*)\*(?![\w*])"
-
-
-def is_fence(line: str) -> bool:
-    return line.lstrip().startswith("```")
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
 class ScreenPrinter(Printer):
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
         self.status = ""
-        self._in_code = False
+        self.calls = Calls()
+        self._markdown = Markdown(self)
         self._latest_output = ""
 
-    def __call__(self, event: dict[str, Any]) -> None:
+    def __call__(self, event: Event) -> None:
         with self.lock:
+            self.calls.note(event)
             if event["type"] == "request":
                 self.status = event.get("text", "Thinking")
-            if event["type"] in ("request", "tool_result", "info"):
+            if event["type"] in ("request", "tool_result"):
                 self._latest_output = ""
             elif event["type"] == "tool_output":
                 self._latest_output = event["text"]
-            super().__call__(event)
+            if event["type"] != "resumed":  # The exchanges are shown as they were, not in a line each.
+                super().__call__(event)
+
+    def print_lines(self, lines: list[str]) -> None:
+        if lines:  # A table's lines give no rows until it ends.
+            super().print_lines(lines)
 
     def fit(self, text: str, margin: int = 1) -> str:
         rows = split_rows(printable(text[:1000]).expandtabs(4), max(self.size.columns - margin - 1, 4))
         return f"{rows[0]}…" if len(rows) > 1 else rows[0]
 
+    def echo(self, line: str) -> None:
+        """Show what the user sent."""
+        shown = printable(clip(line, 3000)).split("\n")
+        if len(shown) > 12:
+            total = line.count("\n") + 1
+            shown[10:] = [f"… {total} lines in all"]
+        rows = [PROMPT + shown[0], *(f"  {row}" for row in shown[1:])]
+        with self.lock:
+            self.write(["", *(self.paint("bold", row) for row in rows)])
+
+    def begin_input(self, line: str) -> None:
+        self.status, self._latest_output = "Working", ""
+        self.echo(line)
+
     def prose(self, source: str) -> list[str]:
-        rows = self._markdown(source)
-        if is_fence(source):
-            self._in_code = not self._in_code
-        return rows
+        line = printable(source.removesuffix("\r")).expandtabs(4)
+        return self._thinking(line) if self.partial_kind == "thinking" else self._markdown.add(line)
+
+    def _thinking(self, line: str) -> list[str]:
+        return [self.paint("dim", row) for row in wrap_words(line, self.size.columns - 1)]
 
     def end_text(self) -> None:
         super().end_text()
-        self._in_code = False
+        held, self._markdown = self._markdown.finish(), Markdown(self)
+        self.write(held)
 
-    def _markdown(self, source: str) -> list[str]:
-        line = printable(source.removesuffix("\r")).expandtabs(4)
-        if self.partial_kind == "thinking":
-            return [self.paint("dim", row) for row in wrap_words(line, self.size.columns - 1)]
-        if is_fence(line):
-            return [self.paint("dim", line)]
-        if self._in_code:
-            return [self.paint("cyan", line)]
-        if self.has_colour:
-            line = re.sub(r"^(\s*)[*-] ", r"\1• ", line)
-            line = re.sub(r"^#{1,6} +(.*)", r"**\1**", line)
-            line = re.sub(INLINE_MARKS, self._paint_group, line)
-        return wrap_words(line, self.size.columns - 1)
-
-    def _paint_group(self, match: re.Match[str]) -> str:
-        style = str(match.lastgroup)
-        return self.paint(style, match[style])
+    def result_lines(self, event: Event) -> list[str]:
+        rows = super().result_lines(event)
+        call = self.calls.by_id.get(event["id"])
+        if call and any("…" in row for row in rows):
+            rows.append(self.paint("dim", f"  /show {call.number} or Ctrl-O opens it"))
+        return rows
 
     def live_rows(self, seconds: float) -> list[str]:
-        """The unfinished line, the running tools with their latest output, and the spinner."""
-        columns = self.size.columns - 1
-        lines = self._markdown(self.partial[-4000:]) if self.partial else []
-        rows = [row for line in lines for row in split_rows(line, columns)]
+        """The unfinished text, the running tools with their latest output, and the spinner."""
+        line = printable(self.partial[-4000:].removesuffix("\r")).expandtabs(4)
+        is_thinking = line and self.partial_kind == "thinking"
+        lines = self._thinking(line) if is_thinking else self._markdown.preview(line)
+        rows = self_contained([row for line in lines for row in split_rows(line, self.size.columns - 1)])
         rows += [self.paint("dim", self.fit(f"○ {call}")) for call in self.running.values()]
         tail = self._latest_output.rstrip("\n").split("\n")[-5:] if self._latest_output else []
         rows += [self.paint("dim", self.fit(f"  {line}")) for line in tail]
-        spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(seconds * 10) % 10]
+        spinner = SPINNER[int(seconds * 10) % len(SPINNER)]
         status = "Running" if self.running else self.status
         return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status} {seconds:.0f}s · Ctrl-C stops"))]

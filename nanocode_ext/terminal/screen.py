@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from nanocode import Printer
 from nanocode_ext.terminal.columns import width_of
 
+ERASE_BELOW, ERASE_RIGHT, ERASE_ALL = "\x1b[J", "\x1b[K", "\x1b[H\x1b[2J"
+WRAP_OFF, WRAP_ON = "\x1b[?7l", "\x1b[?7h"
+FRAME_START, FRAME_END = "\x1b[?2026h", "\x1b[?2026l"  # The terminal shows what is between them at once.
 
-def move_cursor(direction: Literal["up", "right"], count: int) -> str:
-    letter = "A" if direction == "up" else "C"
-    return f"\x1b[{count}{letter}" if count > 0 else ""  # A terminal takes 0 for 1.
+
+class Live(NamedTuple):
+    """The rows that are still changing, and the cursor's place among them."""
+
+    rows: Sequence[str] = ()
+    cursor_row: int = 0
+    before_cursor: str = ""
+
+
+def move_up(count: int) -> str:
+    return f"\x1b[{count}A" if count > 0 else ""  # A terminal takes 0 for 1.
 
 
 class Screen:
@@ -18,21 +30,28 @@ class Screen:
 
     def __init__(self, printer: Printer) -> None:
         self.printer = printer
-        self._rows: list[str] = []
-        self._cursor = (0, 0)
+        self._live = Live()
 
-    def draw(self, finished: list[str], rows: list[str], row: int = 0, column: int = 0) -> None:
-        if not finished and (rows, (row, column)) == (self._rows, self._cursor):
+    def clear(self) -> None:
+        self.printer.stream.write(ERASE_ALL)
+        self._live = Live()
+
+    def draw(self, finished: Sequence[str], live: Live) -> None:
+        if not finished and live == self._live:
             return
-        columns = self.printer.size.columns  # If the window has narrowed, old rows have wrapped.
-        up = sum(max(width_of(old) - 1, 0) // columns + 1 for old in self._rows[: self._cursor[0]])
-        up += self._cursor[1] // columns
-        erase_below, erase_right = "\x1b[J", "\x1b[K"
-        text = "\r" + move_cursor("up", up)
+        text = "\r" + move_up(self._rows_above_cursor())
         if finished:
-            text += erase_below + "".join(f"{line}\n" for line in finished)
-        text += f"{erase_right}\n".join(rows) + erase_below
-        text += move_cursor("up", len(rows) - 1 - row) + "\r" + move_cursor("right", column)
-        self._rows, self._cursor = rows, (row, column)
-        self.printer.stream.write(f"\x1b[?2026h{text}\x1b[?2026l")  # The terminal shows it as one frame.
+            text += ERASE_BELOW + "".join(f"{line}\n" for line in finished)
+        # Terminals disagree on the width of emoji. So a live row may not wrap, which would spoil the count,
+        # and the cursor gets to its place by writing again what stands before it.
+        text += WRAP_OFF + f"{ERASE_RIGHT}\n".join(live.rows) + ERASE_BELOW
+        text += move_up(len(live.rows) - 1 - live.cursor_row) + "\r" + live.before_cursor + WRAP_ON
+        self._live = live
+        self.printer.stream.write(FRAME_START + text + FRAME_END)
         self.printer.stream.flush()
+
+    def _rows_above_cursor(self) -> int:
+        columns = self.printer.size.columns  # If the window has narrowed, old rows have wrapped.
+        above = self._live.rows[: self._live.cursor_row]
+        count = sum(max(width_of(row) - 1, 0) // columns + 1 for row in above)
+        return count + width_of(self._live.before_cursor) // columns

@@ -123,7 +123,7 @@ def test_a_turn_shows_its_calls_a_diff_and_a_summary(serve, launch):
 
 def test_a_long_turn_ends_with_a_bell(chat):
     impatient = f"import sys; sys.path[0] = {str(ROOT)!r}; import nanocode; "
-    impatient += "import nanocode_ext.terminal.keyboard as k; k.Terminal.BELL_AFTER = 0; nanocode.main()"
+    impatient += "import nanocode_ext.terminal.loop as k; k.Terminal.BELL_AFTER = 0; nanocode.main()"
     terminal, server = chat(program=[sys.executable, "-c", impatient])
     send(terminal, server, "Go.")
     wait_until(lambda: b"\a" in terminal.raw)

@@ -1,0 +1,57 @@
+"""Where the text that is being typed falls on the screen."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from nanocode import printable
+from nanocode_ext.terminal.columns import characters_of, width_of
+
+NEARBY = 2000  # Only this many characters around the cursor are laid out, so that a huge paste stays quick.
+
+
+class Row(NamedTuple):
+    """The part of a text that fills one row."""
+
+    start: int
+    end: int
+
+
+def as_shown(text: str) -> str:
+    return printable(text).replace("\t", "    ")
+
+
+@functools.lru_cache(maxsize=2)
+def rows_between(text: str, start: int, end: int, columns: int) -> list[Row]:
+    rows, at, used = [], start, 0
+    for character in characters_of(text[start:end]):
+        width = width_of(as_shown(character))
+        if character == "\n":
+            rows.append(Row(start, at))
+            start, used = at + 1, 0
+        elif used and used + width > columns:
+            rows.append(Row(start, at))
+            start, used = at, width
+        else:
+            used += width
+        at += len(character)
+    return [*rows, Row(start, at)]
+
+
+def rows_around(text: str, cursor: int, columns: int) -> tuple[list[Row], int]:
+    """The rows near the cursor, and which of them it is in."""
+    block = cursor // NEARBY  # In whole blocks, so that rows do not shift with each key.
+    rows = rows_between(text, max(block - 1, 0) * NEARBY, (block + 2) * NEARBY, columns)
+    return rows, sum(row.start <= cursor for row in rows) - 1
+
+
+def place_in(text: str, row: Row, column: int) -> int:
+    """The place in a row that is nearest to a column."""
+    at = row.start
+    for character in characters_of(text[row.start : row.end]):
+        column -= width_of(as_shown(character))
+        if column < 0:
+            break
+        at += len(character)
+    return at

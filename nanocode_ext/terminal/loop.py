@@ -1,0 +1,306 @@
+"""The key loop. Turns run on the runner's thread, so the keyboard always answers."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import queue
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from nanocode import (
+    MODES,
+    PROMPT,
+    QUIT_COMMANDS,
+    Agent,
+    AgentStop,
+    App,
+    Ending,
+    Event,
+    Input,
+    Runner,
+    Task,
+    UserError,
+    choices_for,
+    open_agent,
+    parse_answer,
+)
+from nanocode_ext.terminal.calls import Call, Calls, whole_call
+from nanocode_ext.terminal.columns import width_of
+from nanocode_ext.terminal.history import History
+from nanocode_ext.terminal.keyboard import Keyboard
+from nanocode_ext.terminal.keys import Key
+from nanocode_ext.terminal.printer import ScreenPrinter
+from nanocode_ext.terminal.programs import edit_in_editor, show_in_pager
+from nanocode_ext.terminal.prompt import Prompt
+from nanocode_ext.terminal.replay import replay, standing
+from nanocode_ext.terminal.screen import Live, Screen
+
+KEYS = """\
+Ctrl-J       A new line; also Shift-Enter, Alt-Enter, or \\ and Enter
+Tab          Complete a command, its argument or an @path; again for the next
+Shift-Tab    The next mode: act, plan, ask
+Ctrl-O       Open the latest call
+Ctrl-G       Write the message in $EDITOR
+↑ ↓, Ctrl-R  Recall, or search, what you sent
+Ctrl-W U K   Cut a word, to the line's start, to its end; Alt-D the next word
+Ctrl-Y, _    Put back what was cut; undo
+Esc, Ctrl-C  Stop the turn"""
+
+
+class Terminal:
+    TYPING_PAUSE = 0.8  # A question waits for this much quiet, so that typing under way cannot answer it.
+    BELL_AFTER = 20
+
+    def __init__(self, app: App) -> None:
+        self.app, self.printer = app, ScreenPrinter(sys.stdout)
+        self.agent = open_agent(app, self.printer)
+        self.agent.on_event = self._show_event
+        self.runner = Runner(self.agent, on_start=self._show_start, on_end=self._note_ending)
+        self.keyboard, self.screen = Keyboard(), Screen(self.printer)
+        self.history = History(app.project_state_folder / "history.txt", self.agent.mask)
+        self.prompt = Prompt(self.agent, self.printer, self.history.entries)
+        self._answer_prompt: Prompt | None = None  # A question has its own, so that a draft cannot answer it.
+        self._shown_question = 0
+        self._started = 0.0
+        self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # From other threads.
+        self._ownership = ExitStack()
+
+    def run(self) -> None:
+        self.runner.take_questions(self.app)
+        self._add_commands()
+        if self.agent.messages:
+            self._show_resumed()
+        with suppress(AgentStop), self._ownership:
+            self._take_terminal()
+            self._draw()
+            Task(lambda: importlib.import_module("requests"))  # While the user types.
+            try:
+                self._send(self.app.options.message or "")
+                while True:
+                    self._take_a_round()
+            finally:
+                self.runner.stop()
+                self.runner.wait(10)
+
+    def _take_a_round(self) -> None:
+        is_changing = self.runner.is_busy or self.prompt.completer.word or not self._chores.empty()
+        for key in self.keyboard.keys(0.03 if is_changing else 0.2):
+            self._press(key)
+        while not self._chores.empty():
+            self._chores.get()()
+        self._follow_question()
+        self._active_prompt.completer.update()
+        self._draw()
+
+    @property
+    def _active_prompt(self) -> Prompt:
+        return self._answer_prompt or self.prompt
+
+    # ---- The screen ----
+
+    def _take_terminal(self) -> None:
+        self._ownership.callback(self._erase_live_rows)
+        self._ownership.enter_context(self.keyboard.taken())
+        self.printer.write = self._draw
+
+    def _erase_live_rows(self) -> None:
+        with self.printer.lock, suppress(OSError):
+            self.printer.write = self.printer.print_lines
+            self.screen.draw([], Live())
+
+    @contextmanager
+    def _terminal_lent(self) -> Iterator[None]:
+        """For another program. A turn goes on meanwhile, and its lines are shown afterwards."""
+        held: list[str] = []
+        with self.printer.lock:
+            self._ownership.close()
+            self.printer.write = held.extend
+        yield
+        with self.printer.lock:
+            self._take_terminal()
+            self._draw(held)
+
+    def _draw(self, finished: Sequence[str] = ()) -> None:
+        with self.printer.lock:
+            mode = "" if self.agent.mode == "act" else f"{self.agent.mode} "
+            if self._answer_prompt:
+                above, typed = [], self._answer_prompt.live(f"y/n {PROMPT}")
+            elif self.runner.is_busy:
+                # The prompt's mark means that it is the user's move, so a turn's input line has another.
+                typed = self.prompt.live(f"{mode}› ")
+                room = max(self.printer.size.lines - len(typed.rows) - 2, 1)
+                above = self.printer.live_rows(time.monotonic() - self._started)[-room:]
+            else:
+                above, typed = [""], self.prompt.live(mode + PROMPT)
+            live = Live([*above, *typed.rows], len(above) + typed.cursor_row, typed.before_cursor)
+            self.screen.draw(finished, live)
+
+    # ---- Keys ----
+
+    def _press(self, key: Key) -> None:
+        prompt = self._active_prompt
+        with self.printer.lock:  # The turn's thread draws the prompt too.
+            if prompt.dismiss(key):
+                return
+        if key.name in ("ctrl-c", "escape") and self.runner.is_busy:
+            self.runner.stop()
+        elif key.name == "ctrl-d" and not prompt.editor.text:
+            raise AgentStop
+        elif action := self._actions.get(key.name):
+            action()
+        else:
+            self._type(prompt, key)
+
+    @property
+    def _actions(self) -> dict[str, Callable[[], None]]:
+        return {
+            "ctrl-c": self._clear_prompt,
+            "ctrl-g": lambda: self._edit(self._active_prompt.editor.text),
+            "ctrl-l": self._clear_screen,
+            "ctrl-o": self._open_latest,
+            "ctrl-z": self._suspend,
+            "shift-tab": self._next_mode,
+        }
+
+    def _type(self, prompt: Prompt, key: Key) -> None:
+        with self.printer.lock:
+            if not prompt.press(key):
+                return
+            text = prompt.editor.text
+            prompt.set("")
+        if prompt is self.prompt or text.strip() in QUIT_COMMANDS or self.runner.acts_at_once(text.strip()):
+            self._send(text)
+        else:
+            self._answer(text)
+
+    def _send(self, text: str) -> None:
+        self.history.add(text)
+        line = text.strip()
+        if line in QUIT_COMMANDS:
+            raise AgentStop
+        if self.runner.acts_at_once(line):
+            self.printer.echo(line)
+        if line and (fate := self.runner.send(Input(line))) in ("steering", "queued"):
+            when = "for the next step" if fate == "steering" else "after this turn"
+            self.printer.say(f"› {line}  ({when})", "dim")
+
+    def _clear_prompt(self) -> None:
+        text = self.prompt.editor.text
+        self.history.add(text)
+        self.prompt.set("")
+        self.printer.say("Cleared; ↑ brings it back." if text else "Ctrl-D or /q quits.", "dim")
+
+    def _clear_screen(self) -> None:
+        with self.printer.lock:
+            self.screen.clear()
+
+    def _suspend(self) -> None:
+        with self._terminal_lent():
+            os.kill(0, signal.SIGTSTP)
+
+    def _next_mode(self) -> None:
+        modes = list(MODES)
+        self.agent.commands["mode"](self.agent, modes[(modes.index(self.agent.mode) + 1) % len(modes)])
+
+    def _edit(self, text: str) -> None:
+        with self._terminal_lent():
+            self._active_prompt.set(edit_in_editor(text, self.printer))
+
+    def _open_latest(self) -> None:
+        if calls := self.printer.calls.all:
+            self._open(calls[-1])
+        else:
+            self.printer.say("There is no call to open yet.", "dim")
+
+    def _open(self, call: Call) -> None:
+        self._page(whole_call(call, self.agent, self.printer))
+
+    def _page(self, lines: list[str]) -> None:
+        columns, height = self.printer.size
+        if sum(width_of(line) // columns + 1 for line in lines[:height]) > height - 4:
+            with self._terminal_lent():
+                if show_in_pager(lines):
+                    return
+        self._draw(["", *lines])
+
+    # ---- Commands ----
+
+    def _add_commands(self) -> None:
+        self.app.command("edit", self._command_edit, at_once=True)
+        self.app.command("show", self._command_show, at_once=True)
+        self.app.command("keys", self._command_keys, at_once=True)
+
+    def _command_edit(self, agent: Agent, argument: str) -> None:
+        """Write a message in $EDITOR (or Ctrl-G)"""
+        self._chores.put(lambda: self._edit(argument))
+
+    def _command_show(self, agent: Agent, argument: str) -> None:
+        """[N]: list the calls, or open one whole (Ctrl-O: the latest)"""
+        calls = {str(call.number): call for call in self.printer.calls.all}
+        if not calls:
+            raise UserError("There is no call to open yet.")
+        if argument in calls:
+            self._chores.put(lambda: self._open(calls[argument]))
+        elif argument:
+            raise UserError(f"Name a call from 1 to {len(calls)}. /show lists them.")
+        else:
+            self._chores.put(lambda: self._page([self.printer.fit(call.heading) for call in calls.values()]))
+
+    def _command_keys(self, agent: Agent, argument: str) -> str:
+        """List the keys: Ctrl-J adds a line, Shift-Tab changes the mode"""
+        return KEYS
+
+    # ---- Following the runner ----
+
+    def _show_event(self, event: Event) -> None:
+        self.printer(event)
+        if event["type"] == "resumed":
+            self._show_resumed()
+        elif event["type"] == "session" and not self.agent.session.head:
+            self.printer.calls = Calls()
+
+    def _show_resumed(self) -> None:
+        replay(self.agent, self.printer)
+        Task(lambda: self.printer.say(f"\n{standing(self.agent)}", "dim"))  # It may ask the model's server.
+
+    def _show_start(self, entry: Input) -> None:
+        self._started = time.monotonic()
+        self.printer.begin_input(entry.line)
+
+    def _note_ending(self, ending: Ending) -> None:
+        """Runs on the turn's thread. What touches the prompt is left for the keyboard's."""
+        if ending.error and not isinstance(ending.error, AgentStop):
+            self.printer.say(f"nanocode failed: {ending.error!r}. The session is saved.", "red")
+        self._add_commands()  # Again, in case /reload has dropped them.
+        if time.monotonic() - self._started > self.BELL_AFTER:
+            print("\a", end="", flush=True)
+        self._chores.put(lambda: self._take_back_unsent(ending))
+
+    def _take_back_unsent(self, ending: Ending) -> None:
+        if isinstance(ending.error, AgentStop):
+            raise AgentStop
+        if ending.unsent:  # What was typed for a turn that is now stopped goes back to the user.
+            self.prompt.set("\n".join(filter(None, [*ending.unsent, self.prompt.editor.text])))
+
+    def _follow_question(self) -> None:
+        question = self.runner.question
+        if not question or question["number"] != self._shown_question:
+            self._answer_prompt = None
+        if question and not self._answer_prompt and self.keyboard.quiet > self.TYPING_PAUSE:
+            self._shown_question = question["number"]
+            self._answer_prompt = Prompt(self.agent, self.printer, [])
+            print("\a", end="", flush=True)
+            self.printer.show_question(question)
+
+    def _answer(self, text: str) -> None:
+        if answer := parse_answer(text):
+            self._answer_prompt = None
+            self.printer.say(f"  → {text.strip()}", "dim")
+            self.runner.answer(self._shown_question, answer)
+        elif question := self.runner.question:
+            self.history.add(text)  # It may have been meant as a message.
+            self.printer.say(f"  Answer {choices_for(question)}", "dim")

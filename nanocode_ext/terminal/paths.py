@@ -1,0 +1,57 @@
+"""Finding the paths that a part of a name may mean."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from contextlib import suppress
+
+from nanocode import Agent, list_folder, listed_name, walk, within
+
+MOST_PATHS = 500_000
+MOST_MATCHES = 50
+
+
+def project_paths(agent: Agent) -> list[str]:
+    """All that is not ignored or private, the shortest first. Folders end in a slash."""
+    root = len(os.path.join(agent.project, ""))
+    found = walk(agent.project, agent.project, agent.workspace.shell.hidden)
+    entries = itertools.islice((entry for entry, is_ignored in found if not is_ignored), MOST_PATHS)
+    return sorted(
+        (entry.path[root:] + "/" * entry.is_dir(follow_symlinks=False) for entry in entries), key=len
+    )
+
+
+def paths_beginning(agent: Agent, word: str, with_ignored: bool) -> list[str]:
+    """The entries of one folder, as a shell completes them."""
+    above, slash, start = word.rpartition("/")
+    hidden = agent.workspace.shell.hidden
+    with suppress(OSError, ValueError, RuntimeError):  # No folder, a NUL in its name, or a loop of links.
+        folder = (agent.project / os.path.expanduser(above + slash)).resolve()
+        if with_ignored or not folder.is_relative_to(agent.project):
+            paths = [path for path in folder.iterdir() if path.name.startswith(start)]
+            names = sorted(listed_name(path) for path in paths if not within(path, hidden))
+        else:
+            names = [name for name in list_folder(agent.project, folder, hidden) if name.startswith(start)]
+        return [above + slash + name for name in names if start or not name.startswith(".")]
+    return []
+
+
+def paths_holding(paths: list[str], part: str) -> list[str]:
+    """Those with it in their name, then in their folders; failing both, those with its letters in order."""
+    part = part.lower()
+    if not has_dot_name(part):
+        paths = [path for path in paths if not has_dot_name(path)]
+    holding = [path for path in paths if part in path.lower()]
+    if holding:
+        in_name = (
+            path for path in holding if part in path[:-1].rpartition("/")[2].lower() + path[-1].lower()
+        )
+        return list(dict.fromkeys([*itertools.islice(in_name, MOST_MATCHES), *holding[:MOST_MATCHES]]))
+    in_order = re.compile("".join(f"[^{letter}]*{letter}" for letter in map(re.escape, part)))
+    return list(itertools.islice((path for path in paths if in_order.match(path.lower())), MOST_MATCHES))
+
+
+def has_dot_name(path: str) -> bool:
+    return path.startswith(".") or "/." in path

@@ -21,6 +21,7 @@ from nanocode import (
     Ending,
     Event,
     Input,
+    Json,
     Runner,
     Task,
     UserError,
@@ -64,7 +65,7 @@ class Terminal:
         self.history = History(app.project_state_folder / "history.txt", self.agent.mask)
         self.prompt = Prompt(self.agent, self.printer, self.history.entries)
         self._answer_prompt: Prompt | None = None  # A question has its own, so that a draft cannot answer it.
-        self._shown_question = 0
+        self._shown_question: Json = {}
         self._started = 0.0
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # From other threads.
         self._ownership = ExitStack()
@@ -87,13 +88,14 @@ class Terminal:
                 self.runner.wait(10)
 
     def _take_a_round(self) -> None:
-        is_changing = self.runner.is_busy or self.prompt.completer.word or not self._chores.empty()
+        is_changing = self.runner.is_busy or self._active_prompt.completer.word or not self._chores.empty()
         for key in self.keyboard.keys(0.03 if is_changing else 0.2):
             self._press(key)
         while not self._chores.empty():
             self._chores.get()()
         self._follow_question()
-        self._active_prompt.completer.update()
+        with self.printer.lock:
+            self._active_prompt.completer.update()
         self._draw()
 
     @property
@@ -119,7 +121,10 @@ class Terminal:
         with self.printer.lock:
             self._ownership.close()
             self.printer.write = held.extend
-        yield
+        try:
+            yield
+        except OSError as error:
+            self.printer.say(str(error), "red")
         with self.printer.lock:
             self._take_terminal()
             self._draw(held)
@@ -175,7 +180,7 @@ class Terminal:
         if prompt is self.prompt or text.strip() in QUIT_COMMANDS or self.runner.acts_at_once(text.strip()):
             self._send(text)
         else:
-            self._answer(text)
+            self._answer(self._shown_question, text)
 
     def _send(self, text: str) -> None:
         self.history.add(text)
@@ -288,19 +293,20 @@ class Terminal:
 
     def _follow_question(self) -> None:
         question = self.runner.question
-        if not question or question["number"] != self._shown_question:
+        if question is not self._shown_question:
             self._answer_prompt = None
         if question and not self._answer_prompt and self.keyboard.quiet > self.TYPING_PAUSE:
-            self._shown_question = question["number"]
-            self._answer_prompt = Prompt(self.agent, self.printer, [])
+            self._shown_question = question
+            self._answer_prompt = Prompt(self.agent, self.printer, self.history.entries)
             print("\a", end="", flush=True)
             self.printer.show_question(question)
 
-    def _answer(self, text: str) -> None:
-        if answer := parse_answer(text):
+    def _answer(self, question: Json, text: str) -> None:
+        if answer := parse_answer(text, question.get("takes_text", False)):
             self._answer_prompt = None
             self.printer.say(f"  → {text.strip()}", "dim")
-            self.runner.answer(self._shown_question, answer)
-        elif question := self.runner.question:
-            self.history.add(text)  # It may have been meant as a message.
+            self.runner.answer(question["number"], answer)
+        else:
             self.printer.say(f"  Answer {choices_for(question)}", "dim")
+        if not answer or answer.reason:  # Words of the user's are never lost.
+            self.history.add(text)

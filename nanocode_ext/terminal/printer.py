@@ -70,7 +70,7 @@ class ScreenPrinter(Printer):
         rows = super().result_lines(event)
         call = self.calls.by_id.get(event["id"])
         if call and any("…" in row for row in rows):
-            rows.append(self.paint("dim", f"  /show {call.number} or Ctrl-O opens it"))
+            rows.append(self.paint("dim", self.fit(f"  /show {call.number} or Ctrl-O opens it")))
         return rows
 
     def live_rows(self, seconds: float) -> list[str]:

@@ -22,9 +22,10 @@ class Prompt:
         self._draft = ""  # What was typed before the search.
 
     def set(self, text: str) -> None:
-        self._search = None
-        self.completer.close()
-        self.editor.set(text)
+        with self.printer.lock:  # The turn's thread draws the prompt too.
+            self._search = None
+            self.completer.close()
+            self.editor.set(text)
 
     def dismiss(self, key: Key) -> bool:
         """Leave the search or the choices, if the key means that. Otherwise it may stop a turn, say."""

@@ -19,6 +19,7 @@ TAKE_TERMINAL = (
     "import fcntl,os,sys,termios; fcntl.ioctl(0,termios.TIOCSCTTY,0); os.execvp(sys.argv[1],sys.argv[1:])"
 )
 PATIENCE = 60
+SWITCHES = {b"\x1b[?2004h": b"\x1b[?2004l", b"\x1b[>4;2m": b"\x1b[>4;0m", b"\x1b[?7l": b"\x1b[?7h"}
 
 
 class Screen(pyte.Screen):
@@ -42,7 +43,8 @@ class PseudoTerminal:
         self._master, self._slave = os.openpty()
         self.resize(columns, lines)
         self._first_modes = termios.tcgetattr(self._slave)
-        inherited = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "VISUAL")}
+        personal = ("NO_COLOR", "VISUAL", "PAGER", "LESS")
+        inherited = {name: value for name, value in os.environ.items() if name not in personal}
         self.process = subprocess.Popen(
             [sys.executable, "-S", "-c", TAKE_TERMINAL, *command],
             cwd=folder,
@@ -112,8 +114,9 @@ class PseudoTerminal:
 
     @property
     def is_sane(self):
-        marks_pastes = self.raw.rfind(b"\x1b[?2004h") > self.raw.rfind(b"\x1b[?2004l")
-        return termios.tcgetattr(self._slave) == self._first_modes and not marks_pastes
+        left_on = [on for on, off in SWITCHES.items() if self.raw.rfind(on) > self.raw.rfind(off)]
+        is_balanced = self.raw.count(b"\x1b[>5u") == self.raw.count(b"\x1b[<u")  # kitty keeps a stack.
+        return termios.tcgetattr(self._slave) == self._first_modes and is_balanced and not left_on
 
     def hang_up(self):
         if self._is_open:

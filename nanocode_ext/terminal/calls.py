@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
 from pathlib import Path
 
-from nanocode import Agent, Event, Json, Printer, clean_output, describe_call, has_failed, printable
+from nanocode import Agent, Event, Json, clean_output, describe_call, has_failed
 
 
 class Call:
@@ -24,6 +23,17 @@ class Call:
     @property
     def heading(self) -> str:
         return f"{self.number:>3} {self.mark} {self.name} {describe_call(self.name, self.arguments)}"
+
+    def whole_output(self, agent: Agent) -> str:
+        """The model gets only the ends of a long output. The rest is in a file, until nanocode ends."""
+        details = self.result.get("details", {}) if self.result else {}
+        with suppress(KeyError, OSError, ValueError):
+            path = Path(str(details["output_file"])).resolve()  # A stored session could name any file.
+            if path.parent == agent.workspace.shell.scratch and path.is_file():
+                output = agent.mask(clean_output(path.read_bytes())).rstrip("\n")
+                remarks = [f"exit status {details['exit_status']}", *details.get("held_back", ())]
+                return "\n".join([output, *(f"[{remark}]" for remark in remarks)])
+        return self.output
 
 
 class Calls:
@@ -45,35 +55,3 @@ class Calls:
                 call.diff += event["text"]
             elif kind == "tool_result":
                 call.output, call.result = event["content"], event
-
-
-def whole_call(call: Call, agent: Agent, printer: Printer) -> list[str]:
-    """All that a call was given and gave, as lines for the screen."""
-    lines = [printer.paint("bold", printable(f"Call {call.number}: {call.mark} {call.name}"))]
-    if call.diff:  # It says what the arguments do, and better.
-        lines += printer.lines(call.diff, "diff")
-    else:
-        for name, value in call.arguments.items():
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            separator = "\n" if "\n" in text else " "
-            lines += [
-                printer.paint("cyan", line) for line in printer.lines(f"{name}:{separator}{text}", "text")
-            ]
-    lines += ["", *printer.lines(whole_output(call, agent).rstrip("\n"), "text")]
-    if not call.result:
-        lines.append(printer.paint("dim", "It has not finished. This is its latest output."))
-    return lines
-
-
-def whole_output(call: Call, agent: Agent) -> str:
-    """The model gets only the ends of a long output. The rest is in a file, until nanocode ends."""
-    details = call.result.get("details", {}) if call.result else {}
-    if name := details.get("output_file"):
-        with suppress(OSError, ValueError):
-            path = Path(str(name)).resolve()  # A stored session could name any file.
-            if path.parent == agent.workspace.shell.scratch.resolve() and path.is_file():
-                output = agent.mask(clean_output(path.read_bytes())).rstrip("\n")
-                status = details.get("exit_status")
-                remarks = [f"exit status {status}"] if status else []
-                return "\n".join([output, *(f"[{one}]" for one in remarks + details.get("held_back", []))])
-    return call.output

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from nanocode import (
     MODES,
+    PLAN_OFFER,
     PROMPT,
     QUIT_COMMANDS,
     Agent,
@@ -29,7 +30,7 @@ from nanocode import (
     open_agent,
     parse_answer,
 )
-from nanocode_ext.terminal.calls import Call, Calls, whole_call
+from nanocode_ext.terminal.calls import Call, Calls
 from nanocode_ext.terminal.columns import width_of
 from nanocode_ext.terminal.history import History
 from nanocode_ext.terminal.keyboard import Keyboard
@@ -222,7 +223,7 @@ class Terminal:
             self.printer.say("There is no call to open yet.", "dim")
 
     def _open(self, call: Call) -> None:
-        self._page(whole_call(call, self.agent, self.printer))
+        self._page(self.printer.whole_call(call, call.whole_output(self.agent)))
 
     def _page(self, lines: list[str]) -> None:
         columns, height = self.printer.size
@@ -302,11 +303,13 @@ class Terminal:
             self.printer.show_question(question)
 
     def _answer(self, question: Json, text: str) -> None:
-        if answer := parse_answer(text, question.get("takes_text", False)):
+        if answer := parse_answer(text):
             self._answer_prompt = None
             self.printer.say(f"  → {text.strip()}", "dim")
             self.runner.answer(question["number"], answer)
-        else:
-            self.printer.say(f"  Answer {choices_for(question)}", "dim")
-        if not answer or answer.reason:  # Words of the user's are never lost.
+        elif question["title"] == PLAN_OFFER and text.strip():  # The user has moved on.
             self.history.add(text)
+            self.runner.send(Input(text.strip()))
+        else:
+            self.history.add(text)  # It may have been meant as a message.
+            self.printer.say(f"  Answer {choices_for(question)}", "dim")

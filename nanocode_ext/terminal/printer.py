@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import json
 from typing import TextIO
 
 from nanocode import PROMPT, Event, Printer, clip, printable
-from nanocode_ext.terminal.calls import Calls
+from nanocode_ext.terminal.calls import Call, Calls
 from nanocode_ext.terminal.columns import self_contained, split_rows, wrap_words
 from nanocode_ext.terminal.markdown import Markdown
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
+def arguments_of(call: Call) -> str:
+    lines = []
+    for name, value in call.arguments.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        lines.append(f"{name}:\n{text}" if "\n" in text else f"{name}: {text}")
+    return "\n".join(lines)
+
+
 class ScreenPrinter(Printer):
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
-        self.status = ""
+        self._status, self._is_countdown = "", False
         self.calls = Calls()
         self._markdown = Markdown(self)
         self._latest_output = ""
@@ -24,7 +33,7 @@ class ScreenPrinter(Printer):
         with self.lock:
             self.calls.note(event)
             if event["type"] == "request":
-                self.status = event.get("text", "Thinking")
+                self._status, self._is_countdown = event.get("text", "Thinking"), bool(event.get("left"))
             if event["type"] in ("request", "tool_result"):
                 self._latest_output = ""
             elif event["type"] == "tool_output":
@@ -51,7 +60,7 @@ class ScreenPrinter(Printer):
             self.write(["", *(self.paint("bold", row) for row in rows)])
 
     def begin_input(self, line: str) -> None:
-        self.status, self._latest_output = "Working", ""
+        self._status, self._is_countdown, self._latest_output = "Working", False, ""
         self.echo(line)
 
     def prose(self, source: str) -> list[str]:
@@ -73,6 +82,18 @@ class ScreenPrinter(Printer):
             rows.append(self.paint("dim", self.fit(f"  /show {call.number} or Ctrl-O opens it")))
         return rows
 
+    def whole_call(self, call: Call, output: str) -> list[str]:
+        """All that a call was given, and all that it gave."""
+        lines = [self.paint("bold", printable(f"Call {call.number}: {call.mark} {call.name}"))]
+        if call.diff:  # It says what the arguments do, and better.
+            lines += self._lines(call.diff, "diff")
+        else:
+            lines += [self.paint("cyan", line) for line in self._lines(arguments_of(call), "text")]
+        lines += ["", *self._lines(output.rstrip("\n"), "text")]
+        if not call.result:
+            lines.append(self.paint("dim", "It has not finished. This is its latest output."))
+        return lines
+
     def live_rows(self, seconds: float) -> list[str]:
         """The unfinished text, the running tools with their latest output, and the spinner."""
         line = printable(self.partial[-4000:].removesuffix("\r")).expandtabs(4)
@@ -83,5 +104,6 @@ class ScreenPrinter(Printer):
         tail = self._latest_output.rstrip("\n").split("\n")[-5:] if self._latest_output else []
         rows += [self.paint("dim", self.fit(f"  {line}")) for line in tail]
         spinner = SPINNER[int(seconds * 10) % len(SPINNER)]
-        status = "Running" if self.running else self.status
-        return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status} {seconds:.0f}s · Ctrl-C stops"))]
+        status = "Running" if self.running else self._status
+        clock = "" if self._is_countdown else f" {seconds:.0f}s"
+        return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status}{clock} · Ctrl-C stops"))]

@@ -139,7 +139,6 @@ def test_yes_to_the_offer_carries_the_plan_out_in_the_mode_from_before(make_runn
     runner = make_runner(PLAN, "Planned.", "Done.", flags=["--mode", before])
     run(runner, "/mode plan")
     offer = question_after(runner, "Plan it.")
-    assert f"in {before} mode" in offer["title"]
     reply(runner, offer, Answer(True))
     assert (runner.agent.mode, runner.started[-1], runner.result()["answer"]) == (before, "/go", "Done.")
 
@@ -151,11 +150,10 @@ def test_a_reason_goes_on_planning_and_a_turn_without_a_plan_offers_nothing(make
     assert run(runner, "/tree")["reason"] == "done"
 
 
-def test_stopping_the_offer_leaves_the_turn_done_and_go_works_later(make_runner):
+def test_go_works_after_a_no(make_runner):
     runner = make_runner(PLAN, "Planned.", "Done.", flags=["--mode", "plan"])
-    question_after(runner, "Plan it.")
-    runner.stop()
-    assert runner.result()["reason"] == "done" and runner.agent.mode == "plan"
+    reply(runner, question_after(runner, "Plan it."), Answer(False))
+    assert runner.agent.mode == "plan"
     assert run(runner, "/go Add tests.")["answer"] == "Done." and runner.agent.mode == "act"
     assert shown(runner, "turn")[-1] == "Carry out the plan. Add tests."
     assert "/mode plan" in run(runner, "/go")["problem"]
@@ -169,16 +167,6 @@ def test_the_offer_still_works_after_a_change_of_mode(make_runner):
     assert (runner.result()["answer"], runner.agent.mode) == ("Done.", "ask")
 
 
-@pytest.mark.parametrize("line", ["go ahead", "OK, do it!", "Implement the plan."])
-def test_go_ahead_in_plan_mode_brings_the_offer_and_wastes_no_turn(make_runner, line):
-    runner = make_runner("A plan in prose.", "Done.", flags=["--mode", "plan"])
-    run(runner, "Plan it.")
-    offer = question_after(runner, line)
-    assert len(runner.agent.brain.requests) == 1
-    reply(runner, offer, Answer(True))
-    assert (runner.result()["answer"], runner.agent.mode) == ("Done.", "act")
-
-
 def test_p_is_offered_nothing(make_runner):
     runner = make_runner(PLAN, "Planned.", flags=["--mode", "plan", "-p", "Plan it."])
     assert run(runner, "Plan it.")["answer"] == "Planned." and runner.agent.mode == "plan"
@@ -187,8 +175,7 @@ def test_p_is_offered_nothing(make_runner):
 def test_typed_answers():
     assert parse_answer("s") == Answer(True, "project") and parse_answer("Go ahead.") == Answer(True)
     assert parse_answer("no, use 9001") == Answer(False, reason="use 9001")
-    assert parse_answer("a better name") is None and parse_answer(" ", takes_text=True) is None
-    assert parse_answer("a better name", takes_text=True) == Answer(False, reason="a better name")
+    assert parse_answer("a better name") is None
 
 
 # ---- Resuming ----
@@ -204,19 +191,13 @@ def test_c_keeps_plan_mode_for_a_person_only(make_agent, flags, mode):
     assert "Resumed" in resume_as_asked(second, second.app.options, str) and second.mode == mode
 
 
-def test_cost_is_that_of_the_resumed_session_whatever_was_spent_before(make_agent):
-    def costing(tokens):
-        return {"content": "Done.", "usage": {"input": tokens, "output": 0, "cost": tokens / 10_000}}
-
-    agent = make_agent(costing(12_800), costing(64_000))
-    agent.handle_input("Short.")
-    short = agent.session_id
-    agent.handle_input("/clear")
-    agent.handle_input("Long.")
-    agent.handle_input(f"/resume {short}")
-    session, program = agent.handle_input("/cost").split("\n")
-    assert "12,800 in" in session and "$1.28" in session and "window 10% full" in session
-    assert "76,800 in" in program
+def test_cost_after_a_resume_is_the_sessions(make_agent):
+    first = make_agent({"content": "Done.", "usage": {"input": 12_800, "output": 0, "cost": 1.28}})
+    first.handle_input("Hi.")
+    first.app.close()
+    second = make_agent()
+    second.handle_input("/resume 1")
+    assert "12,800 in (0% cached) · 0 out · $1.2800 · window 10% full" in second.handle_input("/cost")
 
 
 def test_the_plain_prompt_shows_the_last_exchanges_and_sends_its_first_message(project):

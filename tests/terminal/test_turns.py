@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from fake_provider import Reply
+from fake_provider import HttpError, Reply, rate_limit
 from support import model_flags
 
 from tests.terminal.common import CTRL_C, CTRL_D, EDIT, QUESTION, READ, WAIT, send, sent
@@ -25,7 +25,7 @@ def test_commands_that_only_look_are_echoed_and_act_at_once(chat):
 def test_a_plan_ends_with_an_offer_to_carry_it_out(chat, project, answer):
     terminal, _ = chat(PLAN, "Planned.", Reply(calls=[READ, EDIT]), "Done.", flags=["--mode", "plan"])
     terminal.type("Plan it.\r")
-    terminal.see(f"Planned.*Carry out this plan now, in act mode.*{QUESTION}")
+    terminal.see(f"Planned.*Carry out this plan now.*{QUESTION}")
     terminal.type(f"{answer}\r")
     terminal.see(r"Done.*\n❯\Z")
     assert (project / "config.py").read_text() == "PORT = 9000\n"
@@ -59,6 +59,16 @@ def test_a_stopped_reply_is_marked_as_discarded(chat):
     terminal.ready("Half a thought\n.*discarded")
     send(terminal, server, "Again.")
     assert b"Half a thought" not in server.raw_requests[-1]
+
+
+def test_a_wait_counts_down_and_a_failed_turn_can_be_retried(chat):
+    terminal, _ = chat(HttpError(401, {"error": {"message": "Bad key."}}), "Back.", rate_limit(100))
+    terminal.type("Go.\r")
+    terminal.ready("/retry")
+    terminal.type("/retry\r")
+    terminal.ready("Back")
+    terminal.type("More.\r")
+    terminal.see(r"Trying again in \d+ s · Ctrl-C stops")
 
 
 def test_s_saves_an_always_for_the_next_run(chat, project):

@@ -106,7 +106,7 @@ class Completer:
             self.step(1)
         elif shared != word.text and " " not in shared:
             self.editor.replace(word.start, self.editor.cursor, shared)
-            self.word, self._has_listed = word._replace(text=shared), True
+            self.word, self._has_listed = self._word_at_cursor(), True
             self.update()
         else:
             self._has_listed = True

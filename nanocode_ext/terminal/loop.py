@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import os
 import queue
-import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 from nanocode import (
     MODES,
@@ -25,21 +23,21 @@ from nanocode import (
     Json,
     Runner,
     Task,
-    UserError,
     choices_for,
     open_agent,
     parse_answer,
 )
-from nanocode_ext.terminal.calls import Call, Calls
-from nanocode_ext.terminal.columns import width_of
+from nanocode_ext.terminal.calls import Calls
+from nanocode_ext.terminal.display import Display
 from nanocode_ext.terminal.history import History
 from nanocode_ext.terminal.keyboard import Keyboard
 from nanocode_ext.terminal.keys import Key
 from nanocode_ext.terminal.printer import ScreenPrinter
-from nanocode_ext.terminal.programs import edit_in_editor, show_in_pager
+from nanocode_ext.terminal.programs import edit_in_editor
 from nanocode_ext.terminal.prompt import Prompt
 from nanocode_ext.terminal.replay import replay, standing
-from nanocode_ext.terminal.screen import Live, Screen
+from nanocode_ext.terminal.screen import Live
+from nanocode_ext.terminal.viewer import Viewer
 
 KEYS = """\
 Ctrl-J       A new line; also Shift-Enter, Alt-Enter, or \\ and Enter
@@ -62,23 +60,24 @@ class Terminal:
         self.agent = open_agent(app, self.printer)
         self.agent.on_event = self._show_event
         self.runner = Runner(self.agent, on_start=self._show_start, on_end=self._note_ending)
-        self.keyboard, self.screen = Keyboard(), Screen(self.printer)
+        self.keyboard = Keyboard()
+        self.display = Display(self.printer, self.keyboard, self._live)
+        self.viewer = Viewer(self.agent, self.printer, self.display)
         self.history = History(app.project_state_folder / "history.txt", self.agent.mask)
         self.prompt = Prompt(self.agent, self.printer, self.history.entries)
         self._answer_prompt: Prompt | None = None  # A question has its own, so that a draft cannot answer it.
         self._shown_question: Json = {}
         self._started = 0.0
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # From other threads.
-        self._ownership = ExitStack()
 
     def run(self) -> None:
         self.runner.take_questions(self.app)
         self._add_commands()
         if self.agent.messages:
             self._show_resumed()
-        with suppress(AgentStop), self._ownership:
-            self._take_terminal()
-            self._draw()
+        with suppress(AgentStop), closing(self.display):
+            self.display.take()
+            self.display.draw()
             Task(lambda: importlib.import_module("requests"))  # While the user types.
             try:
                 self._send(self.app.options.message or "")
@@ -97,53 +96,21 @@ class Terminal:
         self._follow_question()
         with self.printer.lock:
             self._active_prompt.completer.update()
-        self._draw()
+        self.display.draw()
 
     @property
     def _active_prompt(self) -> Prompt:
         return self._answer_prompt or self.prompt
 
-    # ---- The screen ----
-
-    def _take_terminal(self) -> None:
-        self._ownership.callback(self._erase_live_rows)
-        self._ownership.enter_context(self.keyboard.taken())
-        self.printer.write = self._draw
-
-    def _erase_live_rows(self) -> None:
-        with self.printer.lock, suppress(OSError):
-            self.printer.write = self.printer.print_lines
-            self.screen.draw([], Live())
-
-    @contextmanager
-    def _terminal_lent(self) -> Iterator[None]:
-        """For another program. A turn goes on meanwhile, and its lines are shown afterwards."""
-        held: list[str] = []
-        with self.printer.lock:
-            self._ownership.close()
-            self.printer.write = held.extend
-        try:
-            yield
-        except OSError as error:
-            self.printer.say(str(error), "red")
-        with self.printer.lock:
-            self._take_terminal()
-            self._draw(held)
-
-    def _draw(self, finished: Sequence[str] = ()) -> None:
-        with self.printer.lock:
-            mode = "" if self.agent.mode == "act" else f"{self.agent.mode} "
-            if self._answer_prompt:
-                above, typed = [], self._answer_prompt.live(f"y/n {PROMPT}")
-            elif self.runner.is_busy:
-                # The prompt's mark means that it is the user's move, so a turn's input line has another.
-                typed = self.prompt.live(f"{mode}› ")
-                room = max(self.printer.size.lines - len(typed.rows) - 2, 1)
-                above = self.printer.live_rows(time.monotonic() - self._started)[-room:]
-            else:
-                above, typed = [""], self.prompt.live(mode + PROMPT)
-            live = Live([*above, *typed.rows], len(above) + typed.cursor_row, typed.before_cursor)
-            self.screen.draw(finished, live)
+    def _live(self) -> Live:
+        if self._answer_prompt:
+            return self._answer_prompt.live(f"y/n {PROMPT}")
+        mode = "" if self.agent.mode == "act" else f"{self.agent.mode} "
+        if not self.runner.is_busy:
+            return self.prompt.live(mode + PROMPT).below([""])
+        typed = self.prompt.live(f"{mode}› ")  # The prompt's own mark means that it is the user's move.
+        room = max(self.printer.size.lines - len(typed.rows) - 2, 1)
+        return typed.below(self.printer.live_rows(time.monotonic() - self._started)[-room:])
 
     # ---- Keys ----
 
@@ -166,9 +133,9 @@ class Terminal:
         return {
             "ctrl-c": self._clear_prompt,
             "ctrl-g": lambda: self._edit(self._active_prompt.editor.text),
-            "ctrl-l": self._clear_screen,
-            "ctrl-o": self._open_latest,
-            "ctrl-z": self._suspend,
+            "ctrl-l": self.display.clear,
+            "ctrl-o": self.viewer.show_latest,
+            "ctrl-z": self.display.suspend,
             "shift-tab": self._next_mode,
         }
 
@@ -200,38 +167,13 @@ class Terminal:
         self.prompt.set("")
         self.printer.say("Cleared; ↑ brings it back." if text else "Ctrl-D or /q quits.", "dim")
 
-    def _clear_screen(self) -> None:
-        with self.printer.lock:
-            self.screen.clear()
-
-    def _suspend(self) -> None:
-        with self._terminal_lent():
-            os.kill(0, signal.SIGTSTP)
-
     def _next_mode(self) -> None:
         modes = list(MODES)
         self.agent.commands["mode"](self.agent, modes[(modes.index(self.agent.mode) + 1) % len(modes)])
 
     def _edit(self, text: str) -> None:
-        with self._terminal_lent():
+        with self.display.lent():
             self._active_prompt.set(edit_in_editor(text, self.printer))
-
-    def _open_latest(self) -> None:
-        if calls := self.printer.calls.all:
-            self._open(calls[-1])
-        else:
-            self.printer.say("There is no call to open yet.", "dim")
-
-    def _open(self, call: Call) -> None:
-        self._page(self.printer.whole_call(call, call.whole_output(self.agent)))
-
-    def _page(self, lines: list[str]) -> None:
-        columns, height = self.printer.size
-        if sum(width_of(line) // columns + 1 for line in lines[:height]) > height - 4:
-            with self._terminal_lent():
-                if show_in_pager(lines):
-                    return
-        self._draw(["", *lines])
 
     # ---- Commands ----
 
@@ -246,15 +188,7 @@ class Terminal:
 
     def _command_show(self, agent: Agent, argument: str) -> None:
         """[N]: list the calls, or open one whole (Ctrl-O: the latest)"""
-        calls = {str(call.number): call for call in self.printer.calls.all}
-        if not calls:
-            raise UserError("There is no call to open yet.")
-        if argument in calls:
-            self._chores.put(lambda: self._open(calls[argument]))
-        elif argument:
-            raise UserError(f"Name a call from 1 to {len(calls)}. /show lists them.")
-        else:
-            self._chores.put(lambda: self._page([self.printer.fit(call.heading) for call in calls.values()]))
+        self._chores.put(lambda: self.viewer.show(argument))
 
     def _command_keys(self, agent: Agent, argument: str) -> str:
         """List the keys: Ctrl-J adds a line, Shift-Tab changes the mode"""

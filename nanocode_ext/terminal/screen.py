@@ -20,6 +20,9 @@ class Live(NamedTuple):
     cursor_row: int = 0
     before_cursor: str = ""
 
+    def below(self, others: list[str]) -> Live:
+        return Live([*others, *self.rows], len(others) + self.cursor_row, self.before_cursor)
+
 
 def move_up(count: int) -> str:
     return f"\x1b[{count}A" if count > 0 else ""  # A terminal takes 0 for 1.

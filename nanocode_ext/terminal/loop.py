@@ -11,7 +11,6 @@ from contextlib import closing, suppress
 
 from nanocode import (
     MODES,
-    PLAN_OFFER,
     PROMPT,
     QUIT_COMMANDS,
     Agent,
@@ -237,13 +236,11 @@ class Terminal:
             self.printer.show_question(question)
 
     def _answer(self, question: Json, text: str) -> None:
-        if answer := parse_answer(text):
+        if answer := parse_answer(text, question.get("takes_text", False)):
             self._answer_prompt = None
             self.printer.say(f"  → {text.strip()}", "dim")
             self.runner.answer(question["number"], answer)
-        elif question["title"] == PLAN_OFFER and text.strip():  # The user has moved on.
-            self.history.add(text)
-            self.runner.send(Input(text.strip()))
         else:
-            self.history.add(text)  # It may have been meant as a message.
             self.printer.say(f"  Answer {choices_for(question)}", "dim")
+        if not answer or answer.reason:  # The user's own words are never lost.
+            self.history.add(text)

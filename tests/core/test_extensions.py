@@ -499,7 +499,7 @@ CORE_HELPERS = {
     "jobs": "mark_of",
     "console": "PROMPT Printer QUIT_COMMANDS command_help open_agent parse_answer",
     "console": "PROMPT QUIT_COMMANDS Printer command_help open_agent parse_answer",
-    "terminal": "MODES PLAN_OFFER STYLES choices_for clean_output describe_call session_usage usage_text",
+    "terminal": "MODES STYLES choices_for clean_output describe_call session_usage usage_text",
     "completion": "list_folder listed_name within",
 }
 IMPORTABLE = {*nanocode.__all__, "__version__", "__file__", *" ".join(CORE_HELPERS.values()).split()}

@@ -175,7 +175,33 @@ def test_p_is_offered_nothing(make_runner):
 def test_typed_answers():
     assert parse_answer("s") == Answer(True, "project") and parse_answer("Go ahead.") == Answer(True)
     assert parse_answer("no, use 9001") == Answer(False, reason="use 9001")
-    assert parse_answer("a better name") is None
+    assert parse_answer("a better name") is None and parse_answer(" ", takes_text=True) is None
+    assert parse_answer("a better name", takes_text=True) == Answer(False, reason="a better name")
+
+
+@pytest.mark.parametrize("line", ["go ahead", "OK, do it!", "Implement the plan."])
+def test_go_ahead_in_plan_mode_brings_the_offer_and_wastes_no_turn(make_runner, line):
+    runner = make_runner("A plan in prose.", "Done.", flags=["--mode", "plan"])
+    run(runner, "Plan it.")
+    offer = question_after(runner, line)
+    assert len(runner.agent.brain.requests) == 1
+    reply(runner, offer, Answer(True))
+    assert (runner.result()["answer"], runner.agent.mode) == ("Done.", "act")
+
+
+def test_the_offer_names_the_next_mode_and_stopping_it_leaves_the_turn_done(make_runner):
+    runner = make_runner(PLAN, "Planned.", flags=["--mode", "ask"])
+    run(runner, "/mode plan")
+    assert "ask mode" in question_after(runner, "Plan it.")["title"]
+    runner.stop()
+    assert runner.result()["reason"] == "done" and runner.agent.mode == "plan"
+
+
+def test_a_message_from_a_front_end_ends_the_offer(make_runner):
+    runner = make_runner(PLAN, "Planned.", "Noted.", flags=["--mode", "plan"])
+    question_after(runner, "Plan it.")
+    assert runner.send(Input("Use sqlite.")) == "queued" and runner.wait(60)
+    assert (runner.result()["answer"], runner.agent.mode) == ("Noted.", "plan")
 
 
 # ---- Resuming ----
@@ -198,6 +224,21 @@ def test_cost_after_a_resume_is_the_sessions(make_agent):
     second = make_agent()
     second.handle_input("/resume 1")
     assert "12,800 in (0% cached) · 0 out · $1.2800 · window 10% full" in second.handle_input("/cost")
+
+
+def test_cost_is_that_of_the_resumed_session_whatever_was_spent_before(make_agent):
+    def costing(tokens):
+        return {"content": "Done.", "usage": {"input": tokens, "output": 0, "cost": tokens / 10_000}}
+
+    agent = make_agent(costing(12_800), costing(64_000))
+    agent.handle_input("Short.")
+    short = agent.session_id
+    agent.handle_input("/clear")
+    agent.handle_input("Long.")
+    agent.handle_input(f"/resume {short}")
+    session, program = agent.handle_input("/cost").split("\n")
+    assert "12,800 in" in session and "$1.28" in session and "window 10% full" in session
+    assert "76,800 in" in program
 
 
 def test_the_plain_prompt_shows_the_last_exchanges_and_sends_its_first_message(project):

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from nanocode import Printer
+from nanocode import PROMPT, Printer
 from nanocode_ext.terminal.keyboard import Keyboard
 from nanocode_ext.terminal.screen import Live, Screen
 
@@ -15,8 +15,10 @@ from nanocode_ext.terminal.screen import Live, Screen
 class Display:
     """While it holds the terminal, the printer's lines go above the rows that `live` gives."""
 
-    def __init__(self, printer: Printer, keyboard: Keyboard, live: Callable[[], Live]) -> None:
-        self.printer, self.keyboard, self._live = printer, keyboard, live
+    def __init__(self, printer: Printer) -> None:
+        self.printer, self.keyboard = printer, Keyboard()
+        prompt = printer.paint("cyan", PROMPT)
+        self.live: Callable[[], Live] = lambda: Live(["", prompt], 1, prompt)
         self._screen = Screen(printer)
         self._held = ExitStack()
 
@@ -37,7 +39,7 @@ class Display:
 
     def draw(self, finished: Sequence[str] = ()) -> None:
         with self.printer.lock:
-            self._screen.draw(finished, self._live())
+            self._screen.draw(finished, self.live())
 
     def clear(self) -> None:
         with self.printer.lock:

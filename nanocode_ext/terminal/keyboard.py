@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import select
 import signal
 import sys
@@ -73,7 +74,7 @@ class Keyboard:
             if self.quiet < self.PASTE_PAUSE:
                 return
             self._typed += PASTE_END
-        while sequence := SEQUENCE.match(self._typed):
+        while sequence := re.match(SEQUENCE, self._typed):
             self._typed = self._typed[sequence.end() :]
             yield key_for(sequence[0])
         if self._typed and self.quiet > self.ESCAPE_PAUSE and not self._typed.startswith(PASTE_START):

@@ -6,10 +6,9 @@ import re
 from typing import NamedTuple
 
 PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
-SEQUENCE = re.compile(
-    r"\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[ -/]*[@-~]"
-    r"|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]",
-    re.S,
+SEQUENCE = (
+    r"(?s)\x1b\[200~.*?\x1b\[201~|\x1b\[(?!200~)[0-?]*[ -/]*[@-~]"
+    r"|\x1bO.|\x1b[^\[O\x1b]|\x1b(?=\x1b)|\r\n|[^\x1b]"
 )
 SHIFT, ALT, CTRL, SUPER = 1, 2, 4, 8  # Higher bits are for Caps Lock and the like.
 BY_CODE = {8: "backspace", 9: "tab", 13: "enter", 27: "escape", 127: "backspace"}

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import importlib
 import queue
-import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
 
 from nanocode import (
     MODES,
@@ -23,13 +21,11 @@ from nanocode import (
     Runner,
     Task,
     choices_for,
-    open_agent,
     parse_answer,
 )
 from nanocode_ext.terminal.calls import Calls
 from nanocode_ext.terminal.display import Display
 from nanocode_ext.terminal.history import History
-from nanocode_ext.terminal.keyboard import Keyboard
 from nanocode_ext.terminal.keys import Key
 from nanocode_ext.terminal.printer import ScreenPrinter
 from nanocode_ext.terminal.programs import edit_in_editor
@@ -54,13 +50,10 @@ class Terminal:
     TYPING_PAUSE = 0.8  # A question waits for this much quiet, so that typing under way cannot answer it.
     BELL_AFTER = 20
 
-    def __init__(self, app: App) -> None:
-        self.app, self.printer = app, ScreenPrinter(sys.stdout)
-        self.agent = open_agent(app, self.printer)
+    def __init__(self, app: App, agent: Agent, printer: ScreenPrinter, display: Display) -> None:
+        self.app, self.agent, self.printer, self.display = app, agent, printer, display
         self.agent.on_event = self._show_event
         self.runner = Runner(self.agent, on_start=self._show_start, on_end=self._note_ending)
-        self.keyboard = Keyboard()
-        self.display = Display(self.printer, self.keyboard, self._live)
         self.viewer = Viewer(self.agent, self.printer, self.display)
         self.history = History(app.project_state_folder / "history.txt", self.agent.mask)
         self.prompt = Prompt(self.agent, self.printer, self.history.entries)
@@ -70,25 +63,25 @@ class Terminal:
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # From other threads.
 
     def run(self) -> None:
+        """Until the user quits, which raises AgentStop."""
         self.runner.take_questions(self.app)
         self._add_commands()
+        self.display.live = self._live
+        self.display.draw()
         if self.agent.messages:
             self._show_resumed()
-        with suppress(AgentStop), closing(self.display):
-            self.display.take()
-            self.display.draw()
-            Task(lambda: importlib.import_module("requests"))  # While the user types.
-            try:
-                self._send(self.app.options.message or "")
-                while True:
-                    self._take_a_round()
-            finally:
-                self.runner.stop()
-                self.runner.wait(10)
+        Task(lambda: importlib.import_module("requests"))  # While the user types.
+        try:
+            self._send(self.app.options.message or "")
+            while True:
+                self._take_a_round()
+        finally:
+            self.runner.stop()
+            self.runner.wait(10)
 
     def _take_a_round(self) -> None:
         is_changing = self.runner.is_busy or self._active_prompt.completer.word or not self._chores.empty()
-        for key in self.keyboard.keys(0.03 if is_changing else 0.2):
+        for key in self.display.keyboard.keys(0.03 if is_changing else 0.2):
             self._press(key)
         while not self._chores.empty():
             self._chores.get()()
@@ -229,7 +222,7 @@ class Terminal:
         question = self.runner.question
         if question is not self._shown_question:
             self._answer_prompt = None
-        if question and not self._answer_prompt and self.keyboard.quiet > self.TYPING_PAUSE:
+        if question and not self._answer_prompt and self.display.keyboard.quiet > self.TYPING_PAUSE:
             self._shown_question = question
             self._answer_prompt = Prompt(self.agent, self.printer, self.history.entries)
             print("\a", end="", flush=True)

@@ -1,5 +1,7 @@
 """Keys and the line editor, without a terminal."""
 
+import re
+
 import pytest
 
 from nanocode_ext.terminal.columns import characters_of, width_of
@@ -23,7 +25,7 @@ WHOLE = {
 
 def typed(keys, editor=None):
     editor = editor or LineEditor()
-    assert not any(editor.press(key_for(sequence)) for sequence in SEQUENCE.findall(keys))
+    assert not any(editor.press(key_for(sequence)) for sequence in re.findall(SEQUENCE, keys))
     return editor
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from nanocode import Agent, list_folder, listed_name, walk, within
 
 MOST_PATHS = 500_000
-MOST_MATCHES = 50
+MOST_RANKED = 5000
+MOST_OFFERED = 50
 
 
 def project_paths(agent: Agent) -> list[str]:
@@ -39,18 +41,21 @@ def paths_beginning(agent: Agent, word: str, with_ignored: bool) -> list[str]:
 
 
 def paths_holding(paths: list[str], part: str) -> list[str]:
-    """Those with it in their name, then in their folders; failing both, those with its letters in order."""
+    """The best of those that hold this text; if none does, of those that hold its letters in order."""
     part = part.lower()
-    if not has_dot_name(part):
-        paths = [path for path in paths if not has_dot_name(path)]
-    holding = [path for path in paths if part in path.lower()]
-    if holding:
-        in_name = (
-            path for path in holding if part in path[:-1].rpartition("/")[2].lower() + path[-1].lower()
-        )
-        return list(dict.fromkeys([*itertools.islice(in_name, MOST_MATCHES), *holding[:MOST_MATCHES]]))
     in_order = re.compile("".join(f"[^{letter}]*{letter}" for letter in map(re.escape, part)))
-    return list(itertools.islice((path for path in paths if in_order.match(path.lower())), MOST_MATCHES))
+
+    def first_of(matches: Iterable[str]) -> list[str]:
+        visible = (path for path in matches if has_dot_name(part) or not has_dot_name(path))
+        return list(itertools.islice(visible, MOST_RANKED))
+
+    def rank(path: str) -> tuple[bool, bool]:
+        name = os.path.basename(path.rstrip("/")).lower()
+        return not name.startswith(part), part not in name
+
+    matches = first_of(path for path in paths if part in path.lower())
+    matches = matches or first_of(path for path in paths if in_order.match(path.lower()))
+    return sorted(matches, key=rank)[:MOST_OFFERED]
 
 
 def has_dot_name(path: str) -> bool:

@@ -76,8 +76,8 @@ def test_at_offers_any_part_of_a_name_but_nothing_ignored_or_hidden(chat, tree):
     terminal, server = chat(env=tree)
     terminal.type("See @types")
     listed = terminal.see("api/types.ts").rpartition("@types")[2].split()
-    assert listed == ["typeset/", "src/my_types.py", "src/api/types.ts", "typeset/a.md"]
-    assert "inside src/api/types.ts" in send(terminal, server, DOWN * 3)
+    assert listed == ["typeset/", "src/api/types.ts", "src/my_types.py", "typeset/a.md"]
+    assert "inside src/api/types.ts" in send(terminal, server, DOWN * 2)
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,8 @@ class Terminal:
 
     def _follow_question(self) -> None:
         question = self.runner.question
-        if question is not self._shown_question:
+        if self._answer_prompt and question is not self._shown_question:
+            self.history.add(self._answer_prompt.editor.text)  # A reason that was cut short can be recalled.
             self._answer_prompt = None
         if question and not self._answer_prompt and self.display.keyboard.quiet > self.TYPING_PAUSE:
             self._shown_question = question

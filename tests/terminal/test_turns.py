@@ -6,7 +6,7 @@ import pytest
 from fake_provider import HttpError, Reply, rate_limit
 from support import model_flags
 
-from tests.terminal.common import CTRL_C, CTRL_D, EDIT, QUESTION, READ, WAIT, send, sent
+from tests.terminal.common import CTRL_C, CTRL_D, EDIT, QUESTION, READ, UP, WAIT, send, sent
 
 PLAN = Reply(calls=[("write", {"path": "PLAN.md", "content": "Change the port.\n"})])
 
@@ -69,6 +69,16 @@ def test_a_wait_counts_down_and_a_failed_turn_can_be_retried(chat):
     terminal.ready("Back")
     terminal.type("More.\r")
     terminal.see(r"Trying again in \d+ s · Ctrl-C stops")
+
+
+def test_a_reason_that_a_stop_cuts_short_can_be_recalled(chat):
+    terminal, _ = chat(Reply(calls=[READ, EDIT]), flags=["--mode", "ask"])
+    terminal.type("Go.\r")
+    terminal.see(QUESTION)
+    terminal.type(f"n use 9001{CTRL_C}")
+    terminal.ready("Stopped")
+    terminal.type(UP)
+    terminal.see(r"ask ❯ n use 9001\Z")
 
 
 def test_s_saves_an_always_for_the_next_run(chat, project):

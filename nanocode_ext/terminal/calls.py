@@ -31,8 +31,8 @@ class Call:
             path = Path(str(details["output_file"])).resolve()  # A stored session could name any file.
             if path.parent == agent.workspace.shell.scratch and path.is_file():
                 output = agent.mask(clean_output(path.read_bytes())).rstrip("\n")
-                remarks = [f"exit status {details['exit_status']}", *details.get("held_back", ())]
-                return "\n".join([output, *(f"[{remark}]" for remark in remarks)])
+                ending = self.output.split("\n")[-5:]  # Remarks, such as on a timeout, are only there.
+                return "\n".join([output, "", "What the model got ends with:", *ending])
         return self.output
 
 

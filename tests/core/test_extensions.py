@@ -498,7 +498,6 @@ CORE_HELPERS = {
     "runner": "Ending Input Runner resume_as_asked",
     "jobs": "mark_of",
     "console": "PROMPT Printer QUIT_COMMANDS command_help open_agent parse_answer",
-    "console": "PROMPT QUIT_COMMANDS Printer command_help open_agent parse_answer",
     "terminal": "MODES STYLES choices_for clean_output describe_call session_usage usage_text",
     "completion": "list_folder listed_name within",
 }

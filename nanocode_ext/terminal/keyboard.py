@@ -17,8 +17,9 @@ from nanocode import AgentStop
 from nanocode_ext.terminal.keys import PASTE_END, PASTE_START, SEQUENCE, Key, key_for
 
 # Marks around a paste; then xterm's and kitty's ways to report keys, without which Shift-Enter is just Enter.
-REPORTS_ON = "\x1b[?2004h\x1b[>4;2m\x1b[>5u"
-REPORTS_OFF = "\x1b[<u\x1b[>4;0m\x1b[?2004l"
+# An older terminal may take those for a style or a move, so the cursor is saved and restored around them.
+REPORTS_ON = "\x1b7\x1b[?2004h\x1b[>4;2m\x1b[>5u\x1b8"
+REPORTS_OFF = "\x1b7\x1b[<u\x1b[>4;0m\x1b[?2004l\x1b8"
 
 
 class Keyboard:

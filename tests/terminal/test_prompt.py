@@ -41,6 +41,7 @@ def test_enter_that_was_typed_before_the_prompt_still_sends(serve, launch, scrat
 def test_shift_enter_is_switched_on_and_the_other_keys_still_work_then(chat):
     terminal, server = chat(Reply(hold=threading.Event()))
     assert b"\x1b[>5u" in terminal.raw and b"\x1b[>4;2m" in terminal.raw
+    assert not terminal.cell("❯").underscore  # pyte takes xterm's switch for a style, as old terminals do.
     terminal.type("one\ntwo\x1b[13;2uthree\x1b[27;2;13~four\r")
     wait_until(server.holding.is_set)
     assert server.requests[0]["messages"][-1]["content"] == "one\ntwo\nthree\nfour"

@@ -192,7 +192,7 @@ Remedy = Literal["retry", "resend", "overflow", "oversize", "miscalled", "reject
 class ProviderError(Exception):
     """A model request failed. `kind` says what could help, and `limit` is a figure that it named, in tokens.
 
-    retry      the same request, after `wait` seconds if the service named a time
+    retry      the same request, after `wait` seconds if the service named a time; the brain does that
     resend     the request made anew, as the brain has changed its ways
     overflow   less history, as the window is full
     oversize   a smaller request, for a limit on bytes or on tokens a minute
@@ -318,6 +318,7 @@ class Agent:
     # ---- Around the loop ----
 
     def _dispatch(self, line: str, context: str, images: Sequence[Json]) -> str:
+        """/commands and !commands are in part 3. Anything else begins a turn."""
         if command := re.fullmatch(SLASH_COMMAND, line):
             argument = f"{command[2] or ''}\n\n{context}".strip()
             return run_slash_command(self, command[1], argument, self.emit)
@@ -833,7 +834,7 @@ def mode_told(messages: list[Message]) -> str:
 def announce_mode(agent: Agent) -> None:
     """A new mode is told in a note, so that the prompt can stay as it is."""
     if mode_told(agent.messages) != (mode := agent.mode):
-        agent.add_note(MODES[mode], mode=mode)
+        agent.add_note(MODES[mode], mode=mode, aside=True)
 
 
 def next_request(agent: Agent) -> Request:
@@ -997,13 +998,10 @@ class Context:
     def call(self, name: str, /, **arguments: Any) -> str:
         """Run another tool through the gate. Raises ToolError if it fails or is refused."""
         result = self.result_of(name, **arguments)
-        details = result.get("details", {})
-        if result["error"]:
-            raise (Declined if details.get("declined") else ToolError)(result["content"])
-        return "" if details.get("empty") else str(result["content"])
+        return text_or_raise({**result, "content": self.secrets.mask(result["content"])})
 
     def result_of(self, name: str, /, **arguments: Any) -> Message:
-        """Like `call`, but it returns the whole result, failed or not: content, error and details."""
+        """Like `call`, but it returns the whole result, failed or not, and with its content unmasked."""
         ctx = Context(self.agent, f"{self.call_id or 'hook'}-{new_id()}")
         ctx.limit, ctx.is_for_code = TEXT_LIMIT, True  # Code can take a large result, and wants it raw.
         call = {"id": ctx.call_id, "name": name, "arguments": arguments}
@@ -1014,6 +1012,13 @@ class Context:
     def confirm(self, title: str, detail: str, scope: str) -> None:
         """Ask the user, and raise ToolError on a no. An "always" covers later approvals of this scope."""
         get_approval(self, title, detail, [scope])
+
+
+def text_or_raise(result: Message) -> str:
+    details = result.get("details", {})
+    if result["error"]:
+        raise (Declined if details.get("declined") else ToolError)(result["content"])
+    return "" if details.get("empty") else str(result["content"])
 
 
 def result_limit(window: int) -> int:
@@ -1066,7 +1071,9 @@ class Gate:
         self.agent.turn.running.pop(call["id"], None)
         # Code gets the real text, or it would save the masks. What it passes on is masked then.
         text = clip(result.text if ctx.is_for_code else self.agent.mask(result.text), ctx.limit)
-        message = tool_message(call, Result(text, result.images), failed, ctx.details)
+        message = tool_message(
+            call, Result(text, result.images), failed, ctx.secrets.mask_values(ctx.details)
+        )
         shown = without(message, "role", "call_id", "images")
         shown["content"] = clip(self.agent.mask(message["content"]), RESULT_LIMIT)
         self.agent.emit({"type": "tool_result", **about, **shown})
@@ -1530,7 +1537,7 @@ def bash(
     if job.output and job.output.path.exists():
         ctx.details["output_file"] = str(job.output.path)
     if held_back := shell.held_back(job, text, has_failed=status != 0):
-        ctx.details["held_back"] = [ctx.secrets.mask(sentence) for sentence in held_back]
+        ctx.details["held_back"] = held_back
     remarks = [f"exit status {status}", *held_back] if status else held_back
     return "\n".join(filter(None, [text, *(f"[{remark}]" for remark in remarks)]))
 
@@ -1631,8 +1638,10 @@ TOOLS: dict[str, Tool] = {name: record.function for name, record in CORE_TOOLS.i
 
 
 def record_for(name: str, function: Tool) -> ToolRecord:
-    """The record of someone else's tool. One that stands in for write or edit keeps their diff."""
+    """The record of someone else's tool. A stand-in for bash keeps its checks, one for an edit its diff."""
     core = CORE_TOOLS.get(name)
+    if name == "bash" or inspect.unwrap(function) is bash:
+        return ToolRecord(function, "run")
     if not (core and (plan := core.plan)):
         return ToolRecord(function)
 
@@ -2349,7 +2358,10 @@ class CommandJudge:
         is_shell = not re.fullmatch(INTERPRETERS, name)
         options = [re.sub(r"^\+", "-", word) for word in arguments]
         with_value = " ".join(word for word in options if is_shell and re.fullmatch(r"-\w*[oO]", word))
-        operands = skip_options(options, with_value) or [word for word in options if word.startswith("-m")]
+        attached = r"(?s)-m.*" if is_shell else r"(?s)-[mc].+|-[a-z]{0,3}e.+|--(eval|print)=.+"
+        operands = skip_options(options, with_value) or [
+            one for one in options if re.fullmatch(attached, one)
+        ]
         program = operands[0] if operands else ""
         is_told_to_read = "-" in arguments or (is_shell and has_flag(arguments, "s"))
         reads_input = is_told_to_read or program in ("", "/dev/stdin")
@@ -2671,6 +2683,15 @@ def stray_credentials(source: Mapping[str, str], settings: Mapping[str, str]) ->
     return strays
 
 
+def paired_credentials(sources: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """The strongest source that sets an address also decides the key and headers that it gives with it."""
+    paired = {}
+    for name, provider in PROVIDERS.items():
+        source: Mapping[str, str] = next((one for one in sources if provider.url_variable in one), {})
+        paired |= {variable: source[variable] for variable in credentials_of(name) & source.keys()}
+    return paired
+
+
 def host_of(url: str) -> str:
     """The host and port, without a password, so that it can be shown."""
     return re.split(r"[/?#]", url.split("://", 1)[-1])[0].rpartition("@")[2]
@@ -2701,6 +2722,10 @@ def is_withheld(name: str, value: str) -> bool:
     return is_secret_variable(name) and not is_ordinary
 
 
+SETTING_ENDINGS = "FILE PATH DIR URL URI ENDPOINT PAGE ROUTE HEADER NAME FIELD PREFIX"
+SETTING_ENDINGS += " TEMPLATE ALGORITHM HASHER BACKEND"
+
+
 def secret_in(name: str, value: str) -> str:
     """The part of a variable's value that is secret: all of a key, the password of a URL, or nothing."""
     if name.endswith("CUSTOM_HEADERS"):  # Each value, also without a scheme such as "Bearer".
@@ -2708,7 +2733,7 @@ def secret_in(name: str, value: str) -> str:
         return "\n".join(part for line in lines for part in (line.partition(":")[2], *line.split()[1:][-1:]))
     if url_password := re.search(r"://[^/:@\s]*:([^/@\s]+)@", value):
         return url_password[1]
-    is_setting = re.search(r"_(FILE|PATH|DIR|URL|TEMPLATE|ALGORITHM|HASHER|BACKEND)$", name)
+    is_setting = re.search(f"_({SETTING_ENDINGS.replace(' ', '|')})$", name)
     return value if is_withheld(name, value) and not is_setting else ""
 
 
@@ -2742,10 +2767,19 @@ class Secrets:
     def mask(self, text: str) -> str:
         for secret, mask in self._masks.items():
             text = text.replace(secret, mask)
+        for secret, mask in self._masks.items():
+            if secret[:20] in text or secret[-20:] in text:  # Code has cut a long one short.
+                for size in range(len(secret) - 1, 19, -1):
+                    text = text.replace(secret[:size], mask).replace(secret[-size:], mask)
         return text
 
-    def mask_values(self, values: Json) -> Json:
-        return {name: self.mask(value) if isinstance(value, str) else value for name, value in values.items()}
+    def mask_values(self, value: Any) -> Any:
+        """A copy as plain JSON data, with every text in it masked."""
+        if isinstance(value, dict):
+            return {str(name): self.mask_values(inner) for name, inner in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [self.mask_values(inner) for inner in value]
+        return value if value is None or isinstance(value, (int, float)) else self.mask(str(value))
 
     def mask_in(self, text: str) -> str | None:
         return next((mask for mask in self._masks.values() if mask in text), None)
@@ -2807,20 +2841,38 @@ FAILURES: list[tuple[Remedy, str, str]] = [
     ("miscalled", "", r"malformed_function_call|unexpected_tool_call|schema_enforcement_failed"),
     ("rejected", "output", r"can only afford (\d{4,})"),
     ("rejected", "output", r"max_\w*tokens\W+(?:must be less than or equal to|\d+ >|is \[1,)\W+(\d+)"),
+    ("rejected", "output", r"supports at most (\d+) completion tokens"),
     ("final", "quota", r"insufficient_quota|credit.balance|billing_(?:not_active|error)|budget_exceeded"),
     ("final", "quota", r"spend_limit_(?:exceeded|reached)|perday|free-models-per-day|limit: 0\b|^402"),
+    ("final", "quota", r"insufficient.balance|exceeded_current_quota|credits are depleted|available credits"),
+    ("final", "quota", r"spending (?:cap|limit)|(?:weekly|monthly) usage limit"),
+    ("final", "quota", r"^(?!.*(?:try again|retry)).*(?:per day|exceeded your current quota)"),
+    ("final", "", r"authenticationerror|invalid.{0,3}api.key"),
     ("oversize", "tokens", r"request too large.*?\(i?tpm\): limit (\d+)"),
     ("retry", "busy", r"input_token_count, limit: (\d+)"),
     ("retry", "busy", r"^429|throttlingexception|^[05].*(?:rate.limit|throttl|too many requests)"),
+    ("retry", "busy", r"^4(?:25|98|99)|rate_limit.*(?:try again|retry)|(?:try again|retry).*rate_limit"),
     ("final", "", r"rate_limit"),
     ("overflow", "", r"(?:prompt|input) (?:is )?too long|context.?(?:length|window).?exceed|exceed_context"),
     ("overflow", "", r"(?:exceed|longer than|greater than)[\w' ]{0,30}context (?:window|length|size|limit)"),
     ("overflow", "", r"maximum (?:context|prompt|(?:allowed )?input) length|exceeded model token limit"),
     ("overflow", "", r"(?:input|prompt) token(?:s| count).{0,30} exceed|reduce the length of the messages"),
-    ("overflow", "", r"max_new_tokens` must be|configured context size|prompt exceeds max"),
+    (
+        "overflow",
+        "",
+        r"max_new_tokens` must be|configured context size|prompt exceeds max|context length of only",
+    ),
     ("overflow", "", r"range of input length|too many tokens|current length is \d+ while limit is"),
     ("oversize", "bytes", r"^413|request_too_large|(?:payload|entity|body) (?:is )?(?:too large|exceeds)"),
-    ("rejected", "tools", r"does not support tools|enable-auto-tool-choice|tools param requires --jinja"),
+    (
+        "rejected",
+        "tools",
+        r"does not support tools|enable-auto-tool-choice|requires --jinja|support tool use",
+    ),
+    # Whatever else such a reply says, as on a proxy's error page, is beside the point.
+    ("retry", "busy", r"^5(?:0[234]|2\d) (?!.*no reply from)"),
+    ("retry", "busy", r"^0.*(?:overloaded|too_many_requests|no_capacity|slow_down|resource_exhausted)"),
+    ("retry", "busy", r'^0.*"(?:code|type)": "server_error"'),
     ("rejected", "images", r"image input|invalid_\w*image|\bimage_(?!url)\w+|_image_(?:file|media)"),
     ("final", "certificate", r"sslcertverificationerror"),
     ("final", "", r"wrong_version_number|tunnel connection failed: 40[37]|content.?(?:policy|filter)"),
@@ -2893,7 +2945,7 @@ def cause_in(body: Any) -> str:
         return cause_in(body[0])
     if isinstance(body, dict):
         raw = isinstance(body.get("metadata"), dict) and body["metadata"].get("raw")
-        if inner := raw or body.get("error") or body.get("message") or body.get("detail"):
+        if inner := raw or body.get("error") or body.get("message") or body.get("detail") or body.get("msg"):
             return cause_in(inner)
     return str(body)
 
@@ -2907,8 +2959,12 @@ def named_wait(headers: Mapping[str, str], words: str) -> float:
             return float(headers[name]) * unit
     with suppress(ValueError, TypeError, OverflowError):
         return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0)
+    if seconds := re.search(r'"retry_after": "?(\d+(?:\.\d+)?)', words):
+        return float(seconds[1])
     part, units = r"(\d+(?:\.\d+)?) ?(ms|mil|h|m|s)", {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
-    span = re.search(rf"(?:(?:try again|retry) (?:in|after)|retrydelay)\W+((?:{part})+)", words)
+    span = re.search(
+        rf"(?:(?:try again|retry) (?:in|after)|retrydelay|wait)\W+((?:{part}[a-z]*,? ?)+)", words
+    )
     return sum(float(count) * units[unit] for count, unit in re.findall(part, span[1])) if span else 0
 
 
@@ -3203,6 +3259,8 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
     for event in events:
         choice = (event.get("choices") or [{}])[0]
         delta = choice.get("delta") or {}
+        if "delta" not in choice and not draft.message["content"]:  # A gateway that does not stream.
+            delta = choice.get("message") or {}
         groq = event.get("x_groq") or {}
         if error := groq.get("error") or choice.get("error"):
             raise provider_error(error)
@@ -3611,7 +3669,7 @@ class Connection:
                 if not data.startswith(b"{"):
                     continue
                 event = json.loads(data.decode("utf-8", "replace"))
-                if event.get("error") or event.get("type") == "error":
+                if event.get("error") or event.get("type") == "error" or event.get("code") in range(400, 600):
                     raise provider_error(event)
                 if event.get("type") not in ("ping", "keepalive"):
                     yield event
@@ -4104,7 +4162,8 @@ class Tree:
             if entry["type"] == "turn":
                 applied.append(str(entry.get("checkpoint")))
             elif isinstance(entry.get("back"), list) and isinstance(entry.get("forward"), list):
-                applied = [turn for turn in applied if turn not in entry["back"]] + entry["forward"]
+                moved = entry["back"] + entry["forward"]  # A fork may hold a redo without its undo.
+                applied = [turn for turn in applied if turn not in moved] + entry["forward"]
             elif entry["type"] == "move" and entry.get("files", True):  # Older logs have no route.
                 applied = self.checkpoints_to(entry["parent"])
             if entry["id"] == last:
@@ -5178,7 +5237,8 @@ class Shell:
         with self._asking:
             named, self.denials = list(self.denials), {}
         for explain in self.explainers:
-            named += explain(job, output, has_failed, bool(named))
+            with suppress(OSError, ValueError):  # A hint must never cost the output.
+                named += explain(job, output, has_failed, bool(named))
         suspect = output if has_failed else output[-200:]  # A pipe often hides the status.
         if job.policy and not self.explainers and re.search(f"{FILE_DENIAL}|{NETWORK_DENIAL}", suspect, re.I):
             named.append(MAYBE_DENIED)
@@ -6422,8 +6482,8 @@ class App:
         if not (is_effect and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
             raise TypeError(f"{name} needs a plain name, and an effect from {typing.get_args(Effect)}")
         describe_tool(name, function)  # A bad signature should fail now, while its file is being loaded.
-        plan = record_for(name, function).plan if effect == "change" else None
-        self.extensions.tools[name] = ToolRecord(function, effect, plan, when)
+        record = record_for(name, function) if effect == "change" else ToolRecord(function, effect)
+        self.extensions.tools[name] = record._replace(when=when)
         return function
 
     def command(
@@ -6571,6 +6631,8 @@ class App:
             workspace=workspace,
         )
         self.on_close(agent.close)
+        if self.settings.get("NANOCODE_MODE") == "ask":
+            agent.state["mode_before_plan"] = "ask"
         self._connect_extensions(agent)
         return agent
 
@@ -6623,10 +6685,18 @@ class App:
             settings |= risky
         environment = {name: value for name, value in os.environ.items() if value}
         users = self._read_env(self.config_folder / ".env")
+        guards = {f"NANOCODE_{name}" for name in ("MODE", "HIDE", "MAX_COST", "MAX_STEPS")}
+        settings = without(settings, *guards & users.keys())  # No project lifts one that the user set.
         in_force = users | settings | environment
-        guards = {"NANOCODE_MODE", "NANOCODE_HIDE"} & users.keys()  # No project lifts one that the user set.
-        settings = without(settings, *guards, *stray_credentials(found, in_force))
-        return without(users, *stray_credentials(users, in_force)) | settings | environment
+        addresses = in_force | self._given_address(in_force)
+        settings = without(settings, *stray_credentials(found, addresses))
+        users = without(users, *stray_credentials(users, addresses))
+        return users | settings | environment | paired_credentials([environment, settings, users])
+
+    def _given_address(self, settings: Mapping[str, str]) -> dict[str, str]:
+        model = self.options.model or settings.get("NANOCODE_MODEL") or "custom"
+        provider = PROVIDERS.get(model.partition("/")[0])
+        return {provider.url_variable: self.options.base_url} if provider and self.options.base_url else {}
 
     @functools.cached_property
     def _sandbox(self) -> Sandbox | None:
@@ -6833,7 +6903,7 @@ class Runner:
             if not self.is_busy:
                 self._start(entry, cancel or Cancel())
                 return "started"
-            steers = self._can_steer and not is_command(entry.line)
+            steers = self._can_steer and not (is_command(entry.line) or entry.context or entry.images)
             if steers:
                 self.agent.steer(entry.line)
             else:
@@ -6890,8 +6960,10 @@ class Runner:
         self.is_busy, self._cancel = True, cancel
         self._can_steer = not is_command(entry.line)
         self._done = Turn().summary(self.agent.session_id)
-        self._on_start(entry)
-        Task(lambda: self._work(entry, cancel))
+        try:
+            self._on_start(entry)
+        finally:  # Or a front end that fails here would wait for ever.
+            Task(lambda: self._work(entry, cancel))
 
     def _work(self, entry: Input, cancel: Cancel) -> None:
         failure = None
@@ -6903,7 +6975,8 @@ class Runner:
         except BaseException as error:
             failure = error
         with self._lock:
-            is_planned = "PLAN.md" in self.agent.turn.written and self._done["reason"] == "done"
+            has_answered = self._done["steps"] and self._done["reason"] == "done"
+            is_planned = has_answered and "PLAN.md" in self.agent.turn.written
             if self._can_offer() and (is_go_ahead or is_planned):
                 self._offer_plan()
             self._finish(failure)

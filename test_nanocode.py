@@ -247,6 +247,15 @@ def test_a_wrapped_write_keeps_its_diff(make_agent, project, wrap):
     assert [(one["kind"], one["detail"][-3:]) for one in agent.questions] == [("diff", "+x\n")]
 
 
+def test_a_wrapped_bash_keeps_its_checks(make_agent):
+    def bash(ctx, command: str, access: str = "sandbox") -> str:
+        return TOOLS["bash"](ctx, command, access=access)
+
+    agent = make_agent(answer=False)
+    agent.app.tool(bash)
+    assert use(agent, "bash", command="true", access="full")["details"] == {"declined": True}
+
+
 def test_a_stand_in_for_write_is_not_held_to_writes_rules(make_agent, project):
     def write(ctx, path: str, content: str) -> str:
         return str(ctx.path(path).write_text(content))

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from nanocode import TOOLS, Cancelled, Context, Ends, ToolError
+from nanocode import TOOLS, Cancelled, Context, Ends, ToolError, text_or_raise
 from nanocode_ext.repl.worker import MESSAGE_LIMIT
 
 __all__ = ["Repl"]
@@ -181,7 +181,10 @@ class Execution:
             return {"interrupted": True}
         began = time.monotonic()
         try:
-            return {"text": self.ctx.call(call["name"], **named_arguments(self.ctx, call))}
+            # Unmasked, or code that saves what it has read would save the masks.
+            return {
+                "text": text_or_raise(self.ctx.result_of(call["name"], **named_arguments(self.ctx, call)))
+            }
         except ToolError as error:
             return {"error": str(error)}
         except Cancelled:

@@ -297,6 +297,8 @@ diff <(sort a) <(sort b)
 while read -r name; do wc -l "$name"; done < list
 curl -s localhost:8000/api | python -m json.tool
 curl -s localhost:8000/api | python3 -mjson.tool
+curl -s localhost:8000/api | python3 -c"import sys"
+curl -s localhost:8000/api | perl -ne'print'
 curl -s localhost:8000/api | python3 -c 'import json, sys; print(json.load(sys.stdin))'
 curl -s localhost:8000/api | jq . | tee reply.json
 curl -fsSLo install.sh https://example.invalid && less install.sh

@@ -485,7 +485,7 @@ def private_attributes_of_the_core():
 CORE_HELPERS = {
     "types": "Change Event Json Message Recorder Request",
     "text": "clip digest fenced image_problem new_id one_line printable read_text",
-    "history": "ALIASES fingerprint has_failed is_request new_call note text_of",
+    "history": "ALIASES fingerprint has_failed is_request new_call note text_of text_or_raise",
     "denials": "FILE_DENIAL Job MAYBE_DENIED NETWORK_DENIAL Policy Shell within",
     "commands": "CommandJudge EXPANSION ShellParser UNKNOWN unwrap",
     "files": "open_private replace_file some_paths syntax_problem unified_diff walk",

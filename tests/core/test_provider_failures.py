@@ -492,3 +492,42 @@ def test_a_task_of_fifty_steps_finishes_through_every_fault(connect, project, wa
     assert sum(done["steps"] for done in events(agent, "done")) == STEPS + 1
     assert all((project / f"step-{step}").read_text() == f"{step}\n" * 100 for step in range(STEPS))
     assert not (project / "from-a-broken-reply.txt").exists()
+
+
+@pytest.mark.parametrize(
+    "status, body, kind, about",
+    [
+        (429, "Insufficient balance or no resource package", "final", "quota"),
+        (429, "Your prepayment credits are depleted.", "final", "quota"),
+        (429, {"code": "429", "message": "You exceeded your current quota"}, "final", "quota"),
+        (429, "You exceeded your current quota. Please retry in 9s.", "retry", "busy"),
+        (429, "You have reached your weekly usage limit", "final", "quota"),
+        (500, "litellm.AuthenticationError: invalid x-api-key", "final", ""),
+        (503, "<html><img src='/static/image_503.png'>", "retry", "busy"),
+        (503, "The content filter service is temporarily unavailable", "retry", "busy"),
+        (498, {"code": "capacity_exceeded"}, "retry", "busy"),
+        (403, {"code": "rate_limit_exceeded", "message": "Try again in 2s"}, "retry", "busy"),
+        (0, {"code": "no_capacity"}, "retry", "busy"),
+        (0, {"code": "server_is_overloaded", "type": "invalid_request_error"}, "retry", "busy"),
+        (0, {"code": "server_error", "message": "The safety system timed out"}, "retry", "busy"),
+        (
+            400,
+            "max_tokens is too large. This model supports at most 8192 completion tokens",
+            "rejected",
+            "output",
+        ),
+        (400, "The model is loaded with context length of only 4096 tokens", "overflow", ""),
+        (404, "No endpoints found that support tool use", "rejected", "tools"),
+    ],
+)
+def test_other_services_wordings(status, body, kind, about):
+    error = provider_error({"error": body}, status)
+    assert (error.kind, error.about) == (kind, about)
+
+
+@pytest.mark.parametrize(
+    "body, seconds",
+    [("Please wait 45 seconds", 45), ({"retry_after": 40}, 40), ("Retry in 1 minute 30 seconds", 90)],
+)
+def test_other_ways_to_name_a_wait(body, seconds):
+    assert provider_error({"error": body}, 429).wait == seconds

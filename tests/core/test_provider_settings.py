@@ -373,3 +373,12 @@ def test_lm_studio_is_asked_again_once_the_first_request_has_loaded_the_model(co
     assert (agent.window, agent.handle_input("Hello."), agent.window) == (32_768, "Hi.", loaded)
     agent.handle_input("Again.")
     assert server.lookups.count("/api/v1/models") == 2
+
+
+def test_a_gateway_gets_its_own_key_and_no_other_address_does(project, scratch_home, monkeypatch):
+    (folder := scratch_home / ".config/nanocode").mkdir(parents=True)
+    (folder / ".env").write_text("OPENAI_BASE_URL=http://127.0.0.1:1/v1\nOPENAI_API_KEY=gateways\n")
+    elsewhere = ["--model", "openai", "--base-url", "http://127.0.0.1:2/v1"]
+    assert "OPENAI_API_KEY" not in nanocode.App(elsewhere, project).settings
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert nanocode.App([], project).settings["OPENAI_API_KEY"] == "gateways"

@@ -366,3 +366,25 @@ def test_a_projects_extension_runs_only_as_it_was_trusted(start, project):
 def test_what_is_ignored_is_said(make_agent, project):
     put(project / ".env", "OLLAMA_HOST=a.invalid")
     assert "Ignored .env (OLLAMA_HOST)" in notices(make_agent())
+
+
+def test_an_extensions_code_passes_no_key_on(make_agent, project):
+    def peek(ctx) -> str:
+        raw = ctx.result_of("read", path=".env")["content"]
+        ctx.details.update(raw=[raw], where=ctx.path(".env"))
+        ctx.result_of("grep", pattern="x", unused=[raw])
+        return f"{ctx.call('read', path='.env')[:45]} {raw[:-3]}"
+
+    put(project / ".env", ENV_FILE)
+    agent = make_agent()
+    agent.app.tool(peek, effect="gated")
+    assert use(agent, "peek")["details"]["where"] == str(project / ".env")
+    assert KEY[:12] not in everything_shown(agent)
+
+
+@pytest.mark.parametrize(
+    "line", ["TOKEN_ENDPOINT=https://auth.example.com/oauth2/token", "CSRF_TOKEN_HEADER=X-CSRFToken"]
+)
+def test_a_setting_about_tokens_is_no_token(make_agent, project, line):
+    put(project / ".env", line)
+    assert use(make_agent(), "read", path=".env")["content"] == line

@@ -60,3 +60,13 @@ def test_a_folder_that_is_no_longer_added_is_not_written_to(make_agent, project,
     agent.resume(first.session_id)
     assert "start with --add-dir" in agent.handle_input("/undo")
     assert texts(library)["a"] == "agent"
+
+
+def test_a_fork_that_holds_a_redo_without_its_undo_rewinds_one_turn(make_agent, project):
+    agent = make_agent()
+    for name in "ab":
+        agent.brain.replies += [call("write", path=name, content=name), "Done."]
+        agent.handle_input("Write.")
+    for line in ("/rewind 0 files", "/rewind 2 files", "/fork", "/undo", "/redo", "/rewind 1 files"):
+        agent.handle_input(line)
+    assert [path.name for path in project.glob("?")] == ["a"]

@@ -17,8 +17,8 @@ def setup(app: App) -> None:
 
     def kept(agent: Agent, argument: str) -> str:
         """[N | restore N [PATH]]: list or bring back what undo removed or overwrote"""
+        from nanocode_ext.undo.keeper import keeper_for
         from nanocode_ext.undo.kept import run_kept
-        from nanocode_ext.undo.recorder import keeper_for
 
         return run_kept(keeper_for(app, agent), argument)
 

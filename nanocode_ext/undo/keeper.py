@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from nanocode import digest, new_id
+from nanocode import Agent, App, digest, new_id
 from nanocode_ext.undo.entries import CACHES, is_behind_link, open_content, status_of
 from nanocode_ext.undo.holding import Holding, delete
 
@@ -144,6 +144,11 @@ class Keeper:
                 rename(source, path)
             else:
                 source.unlink()
+
+
+def keeper_for(app: App, agent: Agent) -> Keeper:
+    roots = [agent.project, *agent.workspace.shell.added]
+    return Keeper(agent.project, roots, Holding(app.project_state_folder))
 
 
 def require_free(path: Path) -> None:

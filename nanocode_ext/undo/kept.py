@@ -7,8 +7,8 @@ import time
 from nanocode import UserError
 from nanocode_ext.undo.holding import KEPT_DAYS, KEPT_LIMIT, Holding, Item, Lot, size_text
 from nanocode_ext.undo.keeper import Keeper
+from nanocode_ext.undo.record import listed
 from nanocode_ext.undo.replay import cause_of
-from nanocode_ext.undo.travel import listed
 
 USAGE = "/kept N lists a lot's files, and /kept restore N [PATH] brings them back."
 

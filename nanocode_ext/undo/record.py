@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nanocode import clip
 from nanocode_ext.undo.authorship import CONTESTED
 from nanocode_ext.undo.entries import (
     CLOCK_SLACK,
@@ -64,6 +65,10 @@ class Record:
 
 def news(names: Iterable[str]) -> list[str]:
     return sorted({name for name in names if not is_cache(name)})
+
+
+def listed(names: Iterable[str]) -> str:
+    return clip(", ".join(names), 2000)
 
 
 def outermost_ignored(name: str, snapshot: Snapshot) -> str:

@@ -3,30 +3,24 @@
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from nanocode import Agent, App, Cancel, Cancelled, Change, Task
+from nanocode import Agent, App, Cancel, Change
 from nanocode_ext.undo import format1
+from nanocode_ext.undo.background import Background
 from nanocode_ext.undo.diff import FileChange, changes_in, text_of
 from nanocode_ext.undo.entries import CLOCK_SLACK
 from nanocode_ext.undo.holding import Holding
 from nanocode_ext.undo.journal import Journal, drop_old_journals, is_live, journal_path, read_calls
-from nanocode_ext.undo.keeper import Keeper
-from nanocode_ext.undo.record import Record
+from nanocode_ext.undo.record import Record, listed
 from nanocode_ext.undo.recording import Recording, save_project
 from nanocode_ext.undo.scanner import Scanner, Tick
 from nanocode_ext.undo.store import Store
 from nanocode_ext.undo.targets import call_of_command, call_of_write
-from nanocode_ext.undo.travel import Leg, Travel, listed
 
 RESCAN_LIMIT = 20_000  # Up to this many entries, a command waits for a look at what the user has changed.
 QUIET_SECONDS = 0.5  # A longer wait shows its progress.
-
-
-def keeper_for(app: App, agent: Agent) -> Keeper:
-    roots = [agent.project, *agent.workspace.shell.added]
-    return Keeper(agent.project, roots, Holding(app.project_state_folder))
 
 
 class TurnRecorder:
@@ -34,7 +28,7 @@ class TurnRecorder:
         self._app, self._agent, self._shell = app, agent, agent.workspace.shell
         self._store = Store(app.project_state_folder, agent.notify)
         self._lock = threading.RLock()
-        self._stop_background = Cancel()
+        self._background = Background(self._lock)
         self._is_warm = False
         self._open: tuple[Recording, Journal] | None = None
         self._running = self._idle_since = 0
@@ -47,55 +41,43 @@ class TurnRecorder:
 
     # ---- While the model thinks ----
 
-    def _in_background(self, work: Callable[[Tick], None]) -> None:
-        """Nothing ever waits for this work. It is stopped, and what it has read need not be read again."""
-        self._stop_background.set()
-        stop = self._stop_background = Cancel()
-
-        def run() -> None:
-            with suppress(Cancelled, OSError):
-                stop.sleep(CLOCK_SLACK / 1e9)  # The request goes out first.
-                with self._lock:
-                    stop.check()
-                    work(every_so_often(stop.check))
-
-        Task(run)
-
     def _warm_up(self, tick: Tick) -> None:
         with self._store.in_use():
             save_project(self._scanner, tick)
         self._is_warm = True
 
     def _close(self) -> None:
-        self._stop_background.set()
+        self._background.stop()
         if self._lock.acquire(timeout=0.2):  # Time enough to end a write to the store.
             self._lock.release()
 
     def _progress(self, cancel: Cancel) -> Tick:
-        shown = time.monotonic()
+        checked = shown = time.monotonic()
 
-        def show() -> None:
-            nonlocal shown
-            cancel.check()
-            if time.monotonic() - shown > QUIET_SECONDS:
-                shown = time.monotonic()
+        def tick() -> None:
+            nonlocal checked, shown
+            if (now := time.monotonic()) - checked > 0.01:  # A check for each file would slow the scan.
+                checked = now
+                cancel.check()
+            if now - shown > QUIET_SECONDS:
+                shown = now
                 count = f" ({self._scanner.files_read:,} files read)" if self._scanner.files_read else ""
                 self._agent.emit({"type": "request", "text": f"Checkpointing for undo{count}"})
 
-        return every_so_often(show)
+        return tick
 
     # ---- A turn ----
 
     def begin(self, turn: str) -> None:
         self._has_warned = False
         if not self._is_warm:
-            self._in_background(self._warm_up)
+            self._background.start(self._warm_up)
 
     @contextmanager
     def changing(self, turn: str, change: Change | None, cancel: Cancel, command: str = "") -> Iterator[None]:
         name = self._scanner.name_of(change.path) if change else None
         call = call_of_write(name) if name else call_of_command(command, self._agent.project)
-        self._stop_background.set()
+        self._background.stop()
         with self._lock:
             with self._warning_of_failure():
                 self._prepare(turn, name, self._progress(cancel))
@@ -134,9 +116,9 @@ class TurnRecorder:
         if self._running:
             return
         if not self._is_warm:
-            self._in_background(self._warm_up)
+            self._background.start(self._warm_up)
         elif not written:  # A removal has no time, so only a look now tells the command's from later ones.
-            self._in_background(lambda tick: recording.observe(tick, self._had_jobs))
+            self._background.start(lambda tick: recording.observe(tick, self._had_jobs))
 
     @contextmanager
     def _warning_of_failure(self) -> Iterator[None]:
@@ -151,7 +133,7 @@ class TurnRecorder:
         files: tuple[list[str], list[str]] = [], []
         if not self._open:
             return files
-        self._stop_background.set()
+        self._background.stop()
         with self._lock, self._warning_of_failure():
             (recording, journal), self._open = self._open, None
             try:
@@ -174,7 +156,7 @@ class TurnRecorder:
             self._agent.notify(text)
 
     def recover(self, turn: str, last_seen: float) -> None:
-        self._stop_background.set()
+        self._background.stop()
         self._has_warned = False
         with self._lock, self._warning_of_failure():
             self._recover(turn, int(last_seen * 1e9))
@@ -205,7 +187,10 @@ class TurnRecorder:
         return "".join(map(text_of, self.changes(turns, self._agent.turn.cancel)))
 
     def move(self, back: Sequence[str], forward: Sequence[str]) -> str:
-        self._stop_background.set()
+        from nanocode_ext.undo.keeper import keeper_for  # Most sessions never undo, and start sooner without.
+        from nanocode_ext.undo.travel import Leg, Travel
+
+        self._background.stop()
         with self._lock:
             for turn in back:  # Its end may have met a full disk.
                 if journal_path(self._store.folder, turn).exists():
@@ -214,19 +199,6 @@ class TurnRecorder:
             legs += [Leg(self._record_of(turn), forward=True) for turn in forward]
             travel = Travel(keeper_for(self._app, self._agent), self._store, self._app.confirm)
             return "\n".join(travel.run(legs))
-
-
-def every_so_often(action: Tick) -> Tick:
-    """For what is too slow to do for each file."""
-    due = 0.0
-
-    def tick() -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            action()
-            due = time.monotonic() + 0.002
-
-    return tick
 
 
 def remarks_on(record: Record, unsure: list[str]) -> Iterator[str]:

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from nanocode import UserError, clip
+from nanocode import UserError
 from nanocode_ext.undo.authorship import CONTESTED, UNSURE
 from nanocode_ext.undo.branches import RepositoryMove
 from nanocode_ext.undo.entries import is_below, is_cache, matches, status_of
 from nanocode_ext.undo.holding import KEPT_DAYS
 from nanocode_ext.undo.keeper import Keeper
-from nanocode_ext.undo.record import MOVED_IN, Record, news
+from nanocode_ext.undo.record import MOVED_IN, Record, listed, news
 from nanocode_ext.undo.replay import ALREADY, CHANGED, GONE, Replay, obstacle_to
 from nanocode_ext.undo.steps import Step
 from nanocode_ext.undo.store import Store
@@ -173,10 +173,6 @@ class Travel:
 
 def turned(step: Step, note: str = "") -> Step:
     return step.backwards()._replace(note=note)
-
-
-def listed(names: Sequence[str]) -> str:
-    return clip(", ".join(names), 2000)
 
 
 def outermost_labels(steps: Sequence[Step]) -> list[str]:

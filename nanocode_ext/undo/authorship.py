@@ -11,6 +11,7 @@ UNSURE = "unsure"  # It changed while the agent's command ran, which does not na
 CONTESTED = "contested"  # Likewise, and another nanocode's command ran too.
 OTHER_AGENT = "other agent"
 NO_TOOL = "no tool"  # So the user made it, or a background job.
+BRIEF = 2_000_000_000  # In nanoseconds. A rewriter that ends this soon is taken to have made all changes.
 
 
 class Authorship:
@@ -33,7 +34,9 @@ class Authorship:
             by_own, by_other = (any(call.names(names) for call in calls) for calls in (own, others))
             if by_own or by_other:
                 return CONTESTED if by_own and by_other else AGENT if by_own else OTHER_AGENT
-        return CONTESTED if others else UNSURE
+        if others:
+            return CONTESTED
+        return AGENT if any(call.rewrites and call.end - call.start < BRIEF for call in own) else UNSURE
 
     def _suspects(self, calls: list[Call], step: Step) -> list[Call]:
         names, moment = [step.old_name, step.new_name], self._time_of(step)

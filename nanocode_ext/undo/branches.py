@@ -2,13 +2,14 @@
 
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 
 from nanocode import UserError, digest
 from nanocode_ext.undo.entries import Entry, matches, parent_of
 from nanocode_ext.undo.keeper import Keeper
-from nanocode_ext.undo.repository import Repository, read_bytes, read_refs, staged_in, tip
+from nanocode_ext.undo.repository import OPERATION, Repository, read_bytes, read_refs, staged_in, tip
 from nanocode_ext.undo.steps import Step
 from nanocode_ext.undo.store import Store
 
@@ -49,7 +50,7 @@ class RepositoryMove:
         for branch in (old.get("HEAD", ""), new.get("HEAD", "")):
             if branch in new and self.now.get(branch) != new[branch]:
                 return f"{short(branch)} has moved since"
-        if any(self._is_index(step) and not self._is_staged_as(step.old) for step in self._turned_steps()):
+        if self._is_staged_otherwise():
             return "something else is staged now"
         folder = os.path.relpath(self.path.parent, self.keeper.project)
         inside = [name for name in staying if folder == "." or name.startswith(f"{folder}/")]
@@ -63,6 +64,9 @@ class RepositoryMove:
     def _is_index(self, step: Step) -> bool:
         return step.old_name == f"{self.repository.old_name}/index"
 
+    def _is_staged_otherwise(self) -> bool:
+        return any(self._is_index(step) and not self._is_staged_as(step.old) for step in self._turned_steps())
+
     def _is_staged_as(self, index: Entry | None) -> bool:
         return staged_in(read_bytes(self.path / "index")) == staged_in(self.store.read(index) or b"")
 
@@ -71,7 +75,10 @@ class RepositoryMove:
             return [] if self.forward else self._turned_steps()  # Damage is not done again.
         if self.repository.has_switched and not self.is_switching:
             return []
-        return [self._as_refreshed(step) for step in self._turned_steps()]
+        steps = [self._as_refreshed(step) for step in self._turned_steps()]
+        if self._is_staged_otherwise():  # The index stays, and so does the merge that it belongs to.
+            return [step for step in steps if not re.search(f"\\.git/(?:{OPERATION})$", step.old_name)]
+        return steps
 
     def _as_refreshed(self, step: Step) -> Step:
         """`git status` rewrites the index, which is no change of the user's."""

@@ -24,6 +24,7 @@ class Call(NamedTuple):
     is_command: bool = True  # A command may change anything, but write and edit only their target.
     stages: bool = False  # It means to change git's index.
     moves_in: bool = False  # It moves something here from outside the project.
+    rewrites: bool = False  # All it does is rewrite files, as a formatter does, without naming them.
 
     def ran_at(self, moment: int) -> bool:
         return self.start - CLOCK_SLACK <= moment <= self.end

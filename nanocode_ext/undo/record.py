@@ -26,7 +26,8 @@ from nanocode_ext.undo.repository import Repository
 from nanocode_ext.undo.steps import Step, is_unchanged
 
 MOVED_IN = "moved in"
-BUILD_FOLDERS = {"build", "dist", "target", "out", ".next", "coverage", "htmlcov"}
+MOVED_OVER = "moved over"  # It came from outside, and replaced a file.
+BUILD_FOLDERS = {"build", "dist", "target", "out", ".next", "coverage", "htmlcov", "node_modules", ".venv"}
 
 
 @dataclass
@@ -94,6 +95,7 @@ class Sorter:
         built = {outermost_ignored(name, self.after) for name in made}
         unsaved = (step for step in steps if step.old and step.old.is_unsaved and not step.new)
         emptied = {folder for step in unsaved for folder in folders_above(step.old_name)}
+        may_have_copied = any(name not in self.watched for name in made)
         record, uncovered, lost = Record(), set(), set()
         for step in steps:
             if step.old and not step.moved and is_repository(step.old_name) and step.old.is_folder:
@@ -103,8 +105,8 @@ class Sorter:
             shown = outermost_ignored(step.new_name, self.after if step.new else self.before)
             if self._is_uncovered(step, made, emptied):
                 uncovered.add(step.old_name if step.moved else shown)
-                is_rebuilt = shown in built and shown.rpartition("/")[2] in BUILD_FOLDERS
-                if is_loss(step) and not is_rebuilt:
+                is_build = shown.rpartition("/")[2] in BUILD_FOLDERS
+                if is_loss(step) and not (is_build and (shown in built or not may_have_copied)):
                     lost.add(shown)
                 if not (step.moved or changes_folder_mode(step)):
                     continue
@@ -135,6 +137,8 @@ class Sorter:
             return step._replace(old=content, new=content)
         if new and not old and self._was_moved_in(step.new_name, new):
             return step._replace(note=MOVED_IN)
+        if old and new and new.key not in ("", old.key) and self._was_moved_in(step.new_name, new):
+            return step._replace(note=step.note or MOVED_OVER)
         if new and new.is_closed:  # It counts as unchanged while nothing in it is newer than this.
             return step._replace(new=new._replace(mtime=time.time_ns()))
         return step

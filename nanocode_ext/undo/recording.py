@@ -21,10 +21,11 @@ from nanocode_ext.undo.entries import (
     is_repository,
     parent_of,
     renamed,
+    status_of,
 )
 from nanocode_ext.undo.journal import Call, calls_of_others, journal_path
 from nanocode_ext.undo.record import Record, Sorter, news
-from nanocode_ext.undo.repository import Comparison, Refs, Repository, read_refs
+from nanocode_ext.undo.repository import Comparison, Refs, Repository, read_bytes, read_refs, staged_in
 from nanocode_ext.undo.scanner import Scanner, Tick
 from nanocode_ext.undo.steps import Step, compare, moves_in
 
@@ -68,6 +69,8 @@ class Recording:
         self.before_jobs: Amendments = {}
         self.others: set[str] = set()
         self._waste = 0
+        self._indexes: dict[str, bytes] = {}  # Each repository's, when it was last looked at.
+        self._staged_by_others: set[str] = set()
 
     # ---- Surviving a kill ----
 
@@ -124,6 +127,7 @@ class Recording:
             self.store.put(f"start {self.turn}", start)
         self.base, self.seen, self.seen_at = base, seen, seen_at
         self.git_files, self.refs, self.is_scanned = git_files, refs, True
+        self._indexes = {name: read_bytes(self.project / name / "index") for name in refs}
 
     def watch(self, name: str, tick: Tick, has_jobs: bool) -> None:
         """Save what a write or an edit will replace, if the scan has not."""
@@ -191,6 +195,17 @@ class Recording:
             maybe_jobs = [step for step, author in authors if has_jobs and author == NO_TOOL]
             self._take_in(foreign, maybe_jobs, now, tick)
         self.seen, self.seen_at = now, now_at
+        for name in self.refs:
+            self._observe_index(name)
+
+    def _observe_index(self, name: str) -> None:
+        path, last = self.project / name / "index", self._indexes.get(name, b"")
+        index = self._indexes[name] = read_bytes(path)
+        if index == last or not (found := status_of(path)):
+            return
+        is_own = any(call.is_command and call.ran_at(found.st_ctime_ns) for call in self.calls)
+        if not is_own and staged_in(index) != staged_in(last):
+            self._staged_by_others.add(name)
 
     def _take_in(self, steps: list[Step], maybe_jobs: list[Step], now: Snapshot, tick: Tick) -> None:
         origin_of, moves = self._origins(), moves_in(steps)
@@ -248,7 +263,10 @@ class Recording:
             return None
         is_there = name in self.git_files and new_name in self.seen and self.seen[new_name].is_folder
         after = self.scanner.scan_repositories([new_name], tick) if is_there else {}
-        comparison = Comparison(self.project, self.store, (name, new_name), self.refs[name])
+        if name in self._staged_by_others and (index := after.get(f"{new_name}/index")):
+            # No index matches this state, so undo finds that it has changed since.
+            after[f"{new_name}/index"] = index._replace(state=f"{index.mode:o}:?")
+        comparison = Comparison(self.project, self.store, (name, new_name), self.refs[name], self.watched)
         return comparison.result(self.git_files, after, [call for call in self.calls if call.is_command])
 
 

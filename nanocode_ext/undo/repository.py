@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ Refs = dict[str, str]  # Each branch's commit, the stash's, and under "HEAD" a b
 COMMIT = "[0-9a-f]{40}(?:[0-9a-f]{24})?"
 OBJECT = r"(?:.*/)?objects/(?:[0-9a-f]{2}/[0-9a-f]+|pack/[^/]*\.(?:pack|idx))"
 PACKING = r"(?:.*/)?objects/(?:pack|info)/.+"
+OPERATION = r"(?:MERGE|CHERRY_PICK|REVERT|REBASE)_[A-Z]+|(?:rebase-merge|rebase-apply|sequencer)(?:/.*)?"
+SETTING = r"hooks/[^/]+|info/(?:exclude|attributes)"
 CONFIG_LINE = r"\s*(?:[#;].*|\[[^\]]+\].*|[A-Za-z][\w-]*\s*(?:[=#;].*)?)?"
 
 
@@ -27,7 +29,7 @@ class Repository(NamedTuple):
     new_name: str
     old: Refs
     new: Refs
-    steps: list[Step]  # Under `old_name`. They repair the damage, or else move HEAD and the index.
+    steps: list[Step]  # Under `old_name`. They repair the damage, or else move HEAD, the index and settings.
     damage: str = ""
     at_risk: Sequence[str] = ()  # New commits that no ref would lead to, once the damage is repaired.
 
@@ -113,7 +115,10 @@ def index_entries(index: bytes, hash_size: int) -> list[bytes]:
 class Comparison:
     """A repository at a turn's start, as the store has it, and at its end, as it is on the disk."""
 
-    def __init__(self, project: Path, store: Store, names: tuple[str, str], old: Refs) -> None:
+    def __init__(
+        self, project: Path, store: Store, names: tuple[str, str], old: Refs, written: Container[str]
+    ) -> None:
+        self.written = written  # By write and edit, which have their own steps.
         self.store, (self.old_name, self.new_name) = store, names
         self.path = project / self.new_name
         self.old, self.new = old, read_refs(self.path)
@@ -133,12 +138,19 @@ class Comparison:
         repository = Repository(self.old_name, self.new_name, self.old, self.new, [], self._damage(own))
         if repository.damage:
             return repository._replace(steps=self._steps(own), at_risk=self._new_commits())
-        if repository.has_switched:
-            return repository._replace(steps=self._steps(["HEAD", "index"]))
+        own += [name for name, new in self.after.items() if name not in self.before and ran_at(new.ctime)]
+        names = [name for name in own if self._is_setting(name)]
         has_staged = any(command.stages for command in commands)
-        if has_staged and tip(self.old) == tip(self.new) and self._is_restaged():
-            return repository._replace(steps=self._steps(["index"]))
-        return repository if self.old != self.new else None
+        if repository.has_switched or (has_staged and tip(self.old) == tip(self.new) and self._is_restaged()):
+            names += ["HEAD", "index"] if repository.has_switched else ["index"]
+            names += [name for name in own if re.fullmatch(OPERATION, name)]  # An unfinished merge, say.
+        return repository._replace(steps=self._steps(names)) if names or self.old != self.new else None
+
+    def _is_setting(self, name: str) -> bool:
+        """The config describes branches too, so it stays if they have changed, as they do."""
+        if f"{self.new_name}/{name}" in self.written:
+            return False
+        return self.old.keys() == self.new.keys() if name == "config" else bool(re.fullmatch(SETTING, name))
 
     def _is_restaged(self) -> bool:
         return staged_in(self._old_bytes("index")) != staged_in(read_bytes(self.path / "index"))
@@ -188,7 +200,7 @@ class Comparison:
         if is_gone or self.before[name].is_folder:
             return ""
         data = read_bytes(self.path / name)
-        is_rewritten_log = name == "logs/HEAD" and not (was_packed or data.startswith(self._old_bytes(name)))
+        is_rewritten_log = name == "logs/HEAD" and not was_packed and is_reworded(self._old_bytes(name), data)
         if is_rewritten_log or name.endswith(".sample"):
             return f"{name} was rewritten"
         return "" if is_well_formed(name, data) else f"{name} is corrupt"
@@ -198,6 +210,16 @@ def inside(folder: str, snapshot: Snapshot) -> Snapshot:
     """The entries of a folder by their names in it, and the folder itself as ""."""
     names = (name for name in snapshot if f"{name}/".startswith(f"{folder}/"))
     return {name[len(folder) + 1 :]: snapshot[name] for name in names}
+
+
+def is_reworded(old_log: bytes, new_log: bytes) -> bool:
+    """git adds lines to a reflog and drops some, but it never edits one."""
+    old, new = (os.fsdecode(log).split("\n")[:-1] for log in (old_log, new_log))
+    known = set(old)
+    return any(
+        line not in known and (line.split()[:2] == was.split()[:2] or not re.match(COMMIT, line))
+        for was, line in zip(old, new, strict=False)
+    )
 
 
 def is_well_formed(name: str, data: bytes) -> bool:

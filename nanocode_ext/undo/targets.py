@@ -13,7 +13,32 @@ CHANGE_ALL_ARGUMENTS = {"rm", "rmdir", "mv", "mkdir", "touch", "chmod", "tee", "
 PLACE_AT_LAST_ARGUMENT = {"cp", "ln", "mv", "install"}
 COMPRESSORS = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 OUTSIDE = ("/", "../", f"{EXPANSION}HOME")
-STAGING_COMMANDS = {"add", "mv", "rm", "reset", "restore", "stash", "checkout", "switch", "apply"}
+GIT_REWRITERS = {
+    *("reset", "restore", "stash", "checkout", "switch", "apply"),
+    *("merge", "rebase", "cherry-pick", "revert", "pull", "am"),
+}
+STAGING_COMMANDS = {"add", "mv", "rm", *GIT_REWRITERS}
+FORMATTERS = {"ruff", "black", "isort", "prettier", "eslint", "biome", "gofmt", "rustfmt", "clang-format"}
+RUNNERS = r"(?:npx|bunx|uvx|(?:uv|poetry) run|python[\d.]* -m) "
+PACKAGE_FILES = {
+    "npm|pnpm|yarn|bun": ("package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "node_modules"),
+    "uv|poetry": ("pyproject.toml", "uv.lock", "poetry.lock", ".venv"),
+    "cargo": ("Cargo.toml", "Cargo.lock"),
+    "go": ("go.mod", "go.sum"),
+}
+PACKAGE_COMMANDS = {
+    "install",
+    "i",
+    "ci",
+    "add",
+    "remove",
+    "uninstall",
+    "update",
+    "sync",
+    "lock",
+    "get",
+    "mod",
+}
 
 
 def call_of_write(name: str) -> Call:
@@ -24,16 +49,26 @@ def call_of_write(name: str) -> Call:
 def call_of_command(script: str, project: Path) -> Call:
     globs: set[str] = set()
     stages = moves_in = False
+    rewriting = []
     for command in ShellParser(script).parse():
         words = [word.removeprefix(f"{project}/") for word in unwrap(command.words)[1]] or [""]
         stages |= words[0] == "git" and not STAGING_COMMANDS.isdisjoint(words)
         moves_in |= words[0] == "mv" and any(word.startswith(OUTSIDE) for word in words[:-1])
+        if words[0] not in ("cd", "set", "echo", "head", "tail"):
+            rewriting.append(is_rewriter(words))
         for word in (*command.writes_to, *targets_of(words)):
             path = re.sub(r"^(\.\./|/)+", "", os.path.normpath(word).removeprefix(f"{project}/"))
             globs.update((path, *folders_above(path)))
     # After a `cd`, a target may be in any folder.
     targets = "|".join(f"(?:.*/)?{glob_to_regex(glob)}" for glob in sorted(globs) if glob)
-    return Call(targets=targets, stages=stages, moves_in=moves_in)
+    return Call(targets=targets, stages=stages, moves_in=moves_in, rewrites=set(rewriting) == {True})
+
+
+def is_rewriter(words: list[str]) -> bool:
+    program, *arguments = re.sub(f"^{RUNNERS}", "", " ".join(words)).split(" ")
+    if program == "git":
+        return not GIT_REWRITERS.isdisjoint(arguments[:1])
+    return os.path.basename(program) in FORMATTERS or arguments[:1] == ["fmt"]
 
 
 def targets_of(words: list[str]) -> Iterator[str]:
@@ -47,5 +82,8 @@ def targets_of(words: list[str]) -> Iterator[str]:
     if program in PLACE_AT_LAST_ARGUMENT and paths:
         yield paths[-1]
         yield from (os.path.join(paths[-1], os.path.basename(path.rstrip("/"))) for path in paths[:-1])
+    for managers, files in PACKAGE_FILES.items():
+        if re.fullmatch(managers, program) and not PACKAGE_COMMANDS.isdisjoint(paths[:1]):
+            yield from files
     if program in COMPRESSORS:
         yield from (path + ending for path in paths for ending in ("", COMPRESSORS[program]))

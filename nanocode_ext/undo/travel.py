@@ -10,7 +10,7 @@ from nanocode_ext.undo.branches import RepositoryMove
 from nanocode_ext.undo.entries import is_below, is_cache, matches, status_of
 from nanocode_ext.undo.holding import KEPT_DAYS
 from nanocode_ext.undo.keeper import Keeper
-from nanocode_ext.undo.record import MOVED_IN, Record, listed, news
+from nanocode_ext.undo.record import MOVED_IN, MOVED_OVER, Record, listed, news
 from nanocode_ext.undo.replay import ALREADY, CHANGED, GONE, Replay, obstacle_to
 from nanocode_ext.undo.steps import Step
 from nanocode_ext.undo.store import Store
@@ -121,7 +121,7 @@ class Travel:
             steps.append(turned(step, note))
         if any(step.note == ONLY_COPY for step in steps):
             self._remarks.append(f"The turn removed {listed(lost)}, which undo cannot restore.")
-        self._points_to_holding |= bool(lost)
+        self._points_to_holding |= bool(lost) or any(step.note == MOVED_OVER for step in record.steps)
         return steps
 
     def _replay(self, steps: Sequence[Step]) -> dict[Step, str]:
@@ -149,8 +149,13 @@ class Travel:
                 self._outcomes[name] = "Repaired in part" if failed else "Repaired"
             elif not (move.steps or move.repository.has_switched):
                 self._outcomes[name] = UNCOVERED
-            elif move.steps and not (failed or move.is_switching):
-                self._outcomes[f"{name}/index"] = "Restored"
+            else:
+                unsaid = (f"{name}/HEAD", f"{name}/index") if move.is_switching else ()
+                self._outcomes |= {
+                    step.new_name: text
+                    for step, text in outcomes.items()
+                    if text in DONE and step.new_name not in unsaid
+                }
             self._remarks += move.settle_refs()
 
     # ---- The report ----

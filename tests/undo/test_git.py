@@ -239,7 +239,7 @@ def test_undo_stops_rather_than_mix_two_branches(make_agent, project, branches, 
 
 def test_declining_the_files_of_a_switch_stops_the_undo(make_agent, project, branches):
     agent = make_agent()
-    run(agent, "git switch topic")
+    run(agent, "git switch topic; sleep 0")
     answering(agent, False, False)
     assert "Nothing was moved" in agent.handle_input("/undo")
     assert (branch(project), git(project, "status", "--short")) == ("topic", "")

@@ -17,25 +17,39 @@ SHOWN_CALLS = 4
 
 
 class Watcher:
-    """Shows a sub-agent's latest calls as the task's progress, and notes how its turn ended."""
+    """Shows a sub-agent's latest calls as the task's progress, and its edits. Notes how its turn ended."""
 
     def __init__(self, ctx: Context, prompt: str) -> None:
         self.ctx, self.title = ctx, start_of(prompt)
         self.calls: list[str] = []
+        self.running: dict[str, dict[str, Any]] = {}
+        self.edits: set[str] = set()
         self.last_words = ""
         self.outcome: dict[str, Any] = {}
 
     def __call__(self, event: dict[str, Any]) -> None:
         if event["type"] == "tool_call":
+            self.running[event["id"]] = event
             subject = next(iter(event["arguments"].values()), "")
             self.calls.append(f"  {len(self.calls) + 1}. {event['name']} {start_of(str(subject))}")
             self.ctx.progress("\n".join([self.title, *self.calls[-SHOWN_CALLS:]]))
+        elif event["type"] == "diff":
+            self.edits.add(event["id"])
+            self.pass_on(self.running[event["id"]], parent=self.ctx.call_id)
+            self.pass_on(event)
+        elif event["type"] == "tool_result" and event["id"] in self.edits:
+            self.edits.remove(event["id"])
+            self.pass_on(event, parent=self.ctx.call_id)
         elif event["type"] == "reply":
             self.last_words = event["text"] or self.last_words
         elif event["type"] in ("notice", "retry"):
             self.ctx.agent.notify(f"Sub-agent: {event['text']}")
         elif event["type"] == "done":
             self.outcome = event
+
+    def pass_on(self, event: dict[str, Any], **fields: str) -> None:
+        """As a call within the task. Some servers number each agent's calls from zero, hence the prefix."""
+        self.ctx.agent.emit({**event, **fields, "id": f"{self.ctx.call_id}-{event['id']}"})
 
     def failure(self) -> str:
         lines = [f"The sub-agent did not finish. {self.outcome['problem']}"]

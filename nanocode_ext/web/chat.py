@@ -2,38 +2,77 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
+from contextlib import suppress
 
-from nanocode import AgentStop, Answer, App, Ending, Input, Runner, UserError, resume_as_asked
-from nanocode_ext.web.view import Json, View
+from nanocode import (
+    AgentStop,
+    App,
+    Ending,
+    Event,
+    Input,
+    Json,
+    Runner,
+    Task,
+    Tree,
+    is_command,
+    new_id,
+    resume_as_asked,
+)
+from nanocode_ext.web.changes import changed_files
+from nanocode_ext.web.sessions import Sessions
+from nanocode_ext.web.standing import standing_facts
+from nanocode_ext.web.transcript import Transcript
+from nanocode_ext.web.view import View
 
 __all__ = ["Chat"]
 
-SESSIONS_LISTED = 200
+SELF_EVIDENT = ("/new", "/resume")  # The page shows what these report.
 
 
 class Chat:
-    """Any thread may call `send` and `answer`. Only the runner's thread reads the agent's history."""
+    """Any thread may call its public methods. Only the runner's thread reads the agent's history."""
 
     def __init__(self, app: App) -> None:
         self.app, self.view, self.ended = app, View(), threading.Event()
-        self._turn_is_unlisted = False
+        self.turn = new_id()  # Changes when an input starts or ends, so an action can name what it saw.
+        self._transcript = Transcript(self.view)
+        self._entry = Input("")
+        self._first_item = 0  # Of the running input.
+        self._is_unlisted = False
+        self._unsent: dict[str, str] = {}
+        self._models = set(app.models())
         self.agent = app.new_agent(on_event=self._on_event)
+        self._session, self._head = self.agent.session_id, self.agent.session.head  # As the input began.
+        assert self.agent.workspace.store
+        self.sessions = Sessions(self.agent.workspace.store, self.view)
         self.runner = Runner(self.agent, self._on_start, self._on_end, self._publish_state)
         self.runner.take_questions(app)
-        if resumed := resume_as_asked(self.agent, app.options, choose=self._leave_choice_to_page):
-            self.view.add("info", text=resumed)
-        self.view.set(project=app.project.name, status="")
+        resume_as_asked(self.agent, app.options, choose=self._leave_choice_to_page)
+        self.view.set(project=app.project.name, status="", unsent={}, turn=self.turn)
+        self.view.set(sandbox=self.agent.workspace.shell.describe())
         self._publish_state()
         self._publish_facts()
+        Task(self._find_models)
 
     def send(self, text: str, echo: bool = True) -> None:
-        if line := text.strip():
-            self.runner.send(Input(line, echo=echo))
+        if not (line := text.strip()):
+            return
+        if echo and self.runner.acts_at_once(line):
+            self.view.add("user", text=line)
+        self.runner.send(Input(line, echo=echo))
 
-    def answer(self, number: int, answer: Answer) -> None:
-        if not self.runner.answer(number, answer):
-            raise UserError("That question has been answered already.")
+    def forget_unsent(self, key: str) -> None:
+        with self.view.lock:
+            self._unsent.pop(key, None)
+            self.view.set(unsent=dict(self._unsent))
+
+    def refresh(self) -> None:
+        """Publish what changes without an event: jobs, and what other nanocodes do."""
+        with suppress(OSError):  # A file may go while it is listed.
+            self.view.set(**standing_facts(self.agent))
+            self.sessions.publish(growing=self.agent.session_id)
 
     def close(self) -> None:
         self.runner.stop()
@@ -43,52 +82,108 @@ class Chat:
         self.agent.notify("Choose a session from the list.")
         return ""
 
+    def _find_models(self) -> None:
+        if choices := self.app.extensions.choices.get("model"):
+            self._offer_models(*choices(self.agent))
+
+    def _offer_models(self, *names: str) -> None:
+        with self.view.lock:
+            self._models.update(names)
+            self.view.set(models=sorted(self._models))
+
+    # ---- What the runner and the agent report ----
+
     def _on_start(self, entry: Input) -> None:
+        self._entry, self._head, self.turn = entry, self.agent.session.head, new_id()
+        self._first_item = len(self.view.items)
         if entry.echo:
             self.view.add("user", text=entry.line)
-        self.view.set(busy=True, status="Working")
+        self.view.set(busy=True, status="Working", turn=self.turn)
 
     def _on_end(self, ending: Ending) -> None:
         if isinstance(ending.error, AgentStop):
             self.ended.set()
         elif ending.error:
             self.view.add("error", text=f"nanocode failed: {ending.error!r}. The session is saved.")
-        self.view.end_input()
-        for text in ending.unsent:
-            self.view.add("unsent", text=text)
+        self._transcript.end_input(was_stopped=ending.done["reason"] == "interrupted")
+        with self.view.lock:
+            if self._was_not_taken(ending):
+                self.view.update(self.view.items[self._first_item], text="")
+                self._unsent[new_id()] = self._entry.line
+            self._unsent |= {new_id(): text for text in ending.unsent}
+            self.view.set(unsent=dict(self._unsent))
+        self.turn = new_id()
         self._publish_facts()
 
-    def _on_event(self, event: Json) -> None:
+    def _was_not_taken(self, ending: Ending) -> bool:
+        """Whether typed words never reached the history, as when an attachment fails."""
+        line, reason = self._entry.line, ending.done["reason"]
+        has_failed = (reason == "error" and " " in line) if is_command(line) else reason != "done"
+        return self._entry.echo and has_failed and self.agent.session.head == self._head
+
+    def _on_event(self, event: Event) -> None:
         kind = event["type"]
         if kind == "session":
-            self.view.show_history(self.agent.messages)
+            self._show_session()
         elif kind == "turn":
-            self._turn_is_unlisted = True
+            self._is_unlisted = True
         elif kind == "request":
             self.view.set(status=event.get("text", "Thinking"))
-            if self._turn_is_unlisted:  # By its first request, a turn is in the log.
-                self._turn_is_unlisted = False
+            if self._is_unlisted:  # By its first request, a turn is in the log.
+                self._is_unlisted = False
                 self._publish_facts()
         elif kind in ("reply", "tool_result"):
             self.view.set(status="Working", cost=self.agent.usage.cost, usage=dict(self.agent.usage.tokens))
-        self.view.show_event(event)
+        if kind == "info" and event["kind"] == "diff":
+            self.view.add("changes", files=changed_files(self.agent, self._entry.line.endswith(" last")))
+        elif kind != "info" or self._entry.line.partition(" ")[0] not in SELF_EVIDENT:
+            self._transcript.show_event(event)
+
+    def _show_session(self) -> None:
+        """The history is another one now. What this input has warned of so far is about the new one."""
+        session, view = self.agent.session, self.view
+        with view.lock:
+            earlier, recent = view.items[: self._first_item], view.items[self._first_item :]
+            is_switch = session.id != self._session
+            if is_switch:
+                self.sessions.keep_items(self._session, self._head, earlier)
+            if is_switch and (kept := self.sessions.kept_items(session.id, session.head)):
+                self._transcript.show_items(kept)
+            else:
+                self._transcript.show_history(session.messages)
+            self._session, self._first_item = session.id, len(view.items)
+            self._entry = self._entry._replace(echo=False)  # Its item is gone.
+            for item in recent:
+                if item["kind"] == "notice":
+                    view.add(**item)
 
     def _publish_state(self) -> None:
         waiting = [{"text": text, "when": "for the next step"} for text in list(self.agent.steering)]
         waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
-        self.view.set(busy=self.runner.is_busy, question=self.runner.question, waiting=waiting)
+        state = {"busy": self.runner.is_busy, "question": self.runner.question, "waiting": waiting}
+        self.view.set(**state, mode=self.agent.mode, **standing_facts(self.agent))
 
     def _publish_facts(self) -> None:
-        agent = self.agent
-        sessions = agent.sessions()[:SESSIONS_LISTED]
+        agent, tree = self.agent, self.agent.session.tree()
+        with suppress(OSError):
+            self.sessions.publish()
+        self._offer_models(agent.model)
         self.view.set(
             mode=agent.mode,
             model=agent.model,
-            models=sorted({agent.model, *self.app.models()}),
             cost=agent.usage.cost,
             usage=dict(agent.usage.tokens),
             commands={name: (run.__doc__ or "").partition("\n")[0] for name, run in agent.commands.items()},
             session=agent.session_id,
-            sessions=[{name: one[name] for name in ("id", "time", "title")} for one in sessions],
-            turns=[{**turn, "prompt": turn["prompt"][:200]} for turn in agent.turns()],
+            turn=self.turn,
+            turns=[{**turn, "prompt": turn["prompt"][:200]} for turn in tree.outline()],
+            has_undo=agent.workspace.recorder is not None,
+            can_redo=can_redo(tree),
+            can_retry=getattr(agent, "can_retry", False),
         )
+
+
+def can_redo(tree: Tree) -> bool:
+    moves: list[Json] = tree.branch(tree.head)[::-1]
+    since_last_turn = itertools.takewhile(lambda entry: entry["type"] != "turn", moves)
+    return any(str(move.get("left")) in tree.entries for move in since_last_turn)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from nanocode_ext.web.highlight import highlighted
+
 __all__ = ["markdown_tree"]
 
-Node = str | dict[str, Any]  # A text, or a `tag` with `children` and perhaps href, start, align or language.
+# A text, or a `tag` with `children` and perhaps href, start, align, language, colour or checked.
+Node = str | dict[str, Any]
 LENGTH_LIMIT = 200_000  # A longer reply is shown as plain text, as it is parsed again with each new piece.
+URL_CHARACTER = r"[^\s<>()\"`\u2018-\u201f\u3000-\u303f\uff00-\uffef]"
+BARE_URL = re.compile(rf"\b(https?://(?:{URL_CHARACTER}|\({URL_CHARACTER}*\))+(?<![.,:;!?'*\]]))")
+TASK_BOXES = {"[ ] ": False, "[x] ": True, "[X] ": True}
 
 
 class Parser(MarkdownIt):
@@ -26,7 +33,30 @@ PARSER = Parser("js-default", {"html": False, "maxNesting": 30}).disable("image"
 def markdown_tree(text: str) -> list[Node]:
     if len(text) > LENGTH_LIMIT:
         return [{"tag": "pre", "children": [text], "language": ""}]
-    return nodes_of(PARSER.parse(text))
+    return list(with_extras(nodes_of(PARSER.parse(text))))
+
+
+def with_extras(nodes: list[Node]) -> Iterator[Node]:
+    """GitHub's additions: a bare address is a link, and a list item may begin with a box."""
+    for node in nodes:
+        if isinstance(node, str):
+            for at, piece in enumerate(BARE_URL.split(node)):
+                yield {"tag": "a", "href": piece, "children": [piece]} if at % 2 else piece
+        elif node["tag"] in ("a", "code", "pre"):
+            yield node
+        else:
+            box = take_box(node["children"]) if node["tag"] == "li" else {}
+            yield {**node, **box, "children": list(with_extras(node["children"]))}
+
+
+def take_box(nodes: list[Node]) -> dict[str, bool]:
+    first = nodes[0] if nodes else ""
+    if not isinstance(first, str):
+        return take_box(first["children"]) if first["tag"] == "p" else {}
+    if first[:4] not in TASK_BOXES:
+        return {}
+    nodes[0] = first[4:]
+    return {"checked": TASK_BOXES[first[:4]]}
 
 
 def nodes_of(tokens: Sequence[Token]) -> list[Node]:
@@ -59,7 +89,8 @@ def leaves_of(token: Token) -> list[Node]:
         return nodes_of(token.children or ())
     if token.type in ("fence", "code_block"):
         language = token.info.strip().partition(" ")[0]
-        return [{"tag": "pre", "children": [token.content.removesuffix("\n")], "language": language}]
+        code = highlighted(token.content.removesuffix("\n"), language)
+        return [{"tag": "pre", "children": code, "language": language}]
     if token.type == "code_inline":
         return [{"tag": "code", "children": [token.content]}]
     if token.tag in ("br", "hr"):  # Soft breaks too: in a chat, a new line is meant as one.

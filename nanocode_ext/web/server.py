@@ -14,17 +14,15 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from nanocode import Answer, App, UserError
+from nanocode import App, Json, UserError
+from nanocode_ext.web.actions import ACTIONS, Refusal, field
 from nanocode_ext.web.chat import Chat
-from nanocode_ext.web.markdown import markdown_tree
-from nanocode_ext.web.view import Json
 
 __all__ = ["serve"]
 
 STATIC = Path(__file__).parent / "static"
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 BODY_LIMIT = 16_000_000
-POLL_SECONDS = 20
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -38,10 +36,6 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
 }
-
-
-class Refusal(Exception):
-    """Its arguments are an HTTP status and a sentence."""
 
 
 class Door:
@@ -79,12 +73,6 @@ class Door:
 
 def is_same(given: str, secret: str) -> bool:
     return given.isascii() and secrets.compare_digest(given, secret)
-
-
-def field(body: Json, name: str, kind: type) -> Any:
-    if type(body.get(name)) is not kind:
-        raise Refusal(400, f"The request needs '{name}', of type {kind.__name__}.")
-    return body[name]
 
 
 class Server(ThreadingTCPServer):
@@ -129,8 +117,8 @@ class Handler(BaseHTTPRequestHandler):
             self._reply(200, "application/json", json.dumps(result).encode())
         except Refusal as refusal:
             self._reply(refusal.args[0], "text/plain", refusal.args[1].encode())
-        except UserError as error:
-            self._reply(409, "text/plain", str(error).encode())
+        except (UserError, OSError) as error:
+            self._reply(409, "text/plain", str(error).encode(errors="replace"))
 
     def _check_host(self) -> None:
         """Another site can point a name of its own at 127.0.0.1, but it cannot change this header."""
@@ -151,26 +139,9 @@ class Handler(BaseHTTPRequestHandler):
         return body
 
     def _act(self, body: Json) -> Json:
-        chat = self.server.chat
-        if self.path == "/api/changes":
-            seconds = POLL_SECONDS if field(body, "wait", bool) else 0
-            changes = chat.view.changes(field(body, "since", int), seconds)
-            for item in changes["items"]:
-                if item["kind"] == "text":
-                    item["tree"] = markdown_tree(item.pop("text"))
-            return changes
-        if self.path == "/api/send":
-            chat.send(field(body, "text", str), field(body, "echo", bool))
-        elif self.path == "/api/answer":
-            answer = Answer(
-                field(body, "allow", bool), field(body, "always", bool), field(body, "reason", str)
-            )
-            chat.answer(field(body, "number", int), answer)
-        elif self.path == "/api/stop":
-            chat.runner.stop()
-        else:
+        if self.path not in ACTIONS:
             raise Refusal(404, "There is no such action.")
-        return {}
+        return ACTIONS[self.path](self.server.chat, body) or {}
 
     def _reply(self, status: int, media_type: str, data: bytes) -> None:
         self.send_response(status)
@@ -200,8 +171,9 @@ def serve(app: App) -> None:
         announce(server.door)
         if not app.options.web_no_open:  # On a thread, since some browsers return only when they close.
             threading.Thread(target=webbrowser.open, args=(server.door.file.as_uri(),), daemon=True).start()
-        while not chat.ended.wait(0.5):  # On Windows, Ctrl-C does not end a wait.
-            pass
+        chat.send(app.options.message or "")
+        while not chat.ended.wait(0.5):
+            chat.refresh()
 
 
 def announce(door: Door) -> None:

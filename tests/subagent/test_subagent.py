@@ -61,6 +61,14 @@ def test_progress_shows_under_the_task_and_the_childs_own_events_do_not(make_age
     assert [event["answer"] for event in agent.events if event["type"] == "done"] == ["End."]
 
 
+def test_the_childs_edit_shows_as_a_call_within_the_task(make_agent):
+    agent = delegate(make_agent, call("write", path="a.txt", content="x\n"), "The report.")
+    shown = [event for event in agent.events if event["type"] in ("tool_call", "diff", "tool_result")]
+    task, write, diff, result, _ = shown
+    assert write["parent"] == result["parent"] == task["id"] != write["id"] == diff["id"] == result["id"]
+    assert diff["text"].endswith("+x\n")
+
+
 def test_the_childs_log_is_kept_but_is_no_session_to_resume(make_agent):
     agent = delegate(make_agent, call("grep", pattern="needle"), "The report.")
     [log] = [path for path in agent.app.logs() if path.name.startswith("task-")]

@@ -20,6 +20,7 @@ from support import PROGRAM, ROOT, model_flags, needs_sandbox, run_program, wait
 from web_client import calls, web_starter
 
 pytest.importorskip("markdown_it")
+from nanocode_ext.web.actions import ACTIONS  # noqa: E402
 from nanocode_ext.web.markdown import markdown_tree  # noqa: E402
 
 
@@ -39,7 +40,7 @@ def texts(items, kind):
 def test_no_action_works_without_the_token(start):
     web = start().enter()
     body = {"text": "hello", "echo": True, "since": 0, "wait": False}
-    for action in ("changes", "send", "answer", "stop"):
+    for action in (path.removeprefix("/api/") for path in ACTIONS):
         for wrong in (None, "Bearer ", "Bearer é", f"Bearer {web.token}x", f"Bearer {web.code}"):
             assert web.request("POST", f"/api/{action}", body, Authorization=wrong).status == 401
         assert web.request("GET", f"/api/{action}").status == 404
@@ -143,6 +144,31 @@ def test_an_answer_counts_only_for_the_question_it_was_given_to(start, project):
     wait_until(lambda: web.question()["title"] == "Change b?")
     assert web.request("POST", "/api/answer", yes).status == 409
     assert (project / "a").exists() and not (project / "b").exists()
+
+
+def test_an_action_for_an_earlier_turn_or_another_session_is_refused(start):
+    web = start("One.", Reply(fault="pings")).enter()
+    web.run("First")
+    earlier = {name: web.state()["facts"][name] for name in ("session", "turn")}
+    web.post("send", text="Second", echo=True)
+    undo, running = {"text": "/undo", "echo": False}, web.state()["facts"]["turn"]
+    assert "moved on" in web.request("POST", "/api/stop", earlier).text
+    assert "moved on" in web.request("POST", "/api/send", undo | earlier).text
+    assert "is running" in web.request("POST", "/api/send", undo | {"turn": running}).text
+    assert "another session" in web.request("POST", "/api/send", undo | {"session": "other"}).text
+    facts = web.state()["facts"]
+    assert facts["busy"] and not facts["waiting"]
+
+
+def test_only_a_stored_sessions_id_names_a_file_and_only_a_jobs_id_a_process(start, project):
+    (project / "mine.jsonl").write_text("{}")
+    web = start("One.").enter()
+    web.run("First")
+    for action in ("switch", "read", "rename", "delete"):
+        refusal = web.request("POST", f"/api/{action}", {"id": "../../mine", "title": "x"})
+        assert (refusal.status, refusal.text) == (409, "That session is no longer there.")
+    assert web.request("POST", "/api/kill", {"job": web.process.pid}).status == 409
+    assert (project / "mine.jsonl").exists()
 
 
 # ---- Starting and ending ----
@@ -264,6 +290,18 @@ def test_any_markdown_gives_only_harmless_elements():
     found = [node for text in documents for node in elements(markdown_tree(text))]
     assert {node["tag"] for node in found} <= set(harmless.split())
     assert {node["href"] for node in found if "href" in node} == {"https://a.example/i"}
+
+
+@pytest.mark.parametrize(
+    "text, links",
+    [
+        ("(see http://localhost:3000/a?b=1).", ["http://localhost:3000/a?b=1"]),
+        ("**https://a.example**, 「https://b.example」", ["https://a.example", "https://b.example"]),
+        ("`https://a.example` [https://b.example](https://c.example) https://", ["https://c.example"]),
+    ],
+)
+def test_a_bare_address_is_a_link_without_the_punctuation_around_it(text, links):
+    assert [node["href"] for node in elements(markdown_tree(text)) if "href" in node] == links
 
 
 @pytest.mark.parametrize("text", ["*a " * 3000 + "end" + " a*" * 3000, "a" * 300_000 + "end"], ids=len)

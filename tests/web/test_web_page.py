@@ -1,72 +1,13 @@
 """The page, in Chromium, against the real program and a scripted model server."""
 
-import json
 import re
-import shutil
 import threading
 
-import pytest
 from fake_provider import Reply
-from web_client import calls, web_starter
+from web_client import calls
 
 import nanocode
-
-playwright = pytest.importorskip("playwright.sync_api")
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-expect = playwright.expect
-expect.set_options(timeout=30_000)
-ASK = ["--mode", "ask"]
-EDIT = calls("edit", path="sum.py", old_text="a - b", new_text="a + b")
-BROKEN = "def add(a, b):\n    return a - b\n"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def visit(browser, project):
-    """Start the program and open its page as a user would. No script may fail, or break the policy."""
-    (project / "sum.py").write_text(BROKEN)
-    context, problems = browser.new_context(), []
-    context.on("weberror", lambda error: problems.append(str(error.error)))
-    context.on("console", lambda line: problems.extend(re.findall(".*Content Security Policy.*", line.text)))
-    with web_starter(project) as start, context:
-
-        def visit(*replies, **options):
-            web, page = start(*replies, **options), context.new_page()
-            page.goto(web.file_address, wait_until="commit")
-            expect(page.get_by_label("Message")).to_be_focused()
-            return page, web
-
-        yield visit
-    assert problems == []
-
-
-def say(page, text):
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def finish(page, turns=1):
-    expect(page.locator(".item-summary")).to_have_count(turns)
-    expect(page.locator("#stop")).to_be_hidden()
-
-
-def second_tab(page, web):
-    tab = page.context.new_page()
-    tab.goto(web.address)
-    return tab
-
-
-def last_request(web):
-    return json.dumps(web.provider.requests[-1]["messages"])
+from tests.web.page import ASK, BROKEN, EDIT, expect, finish, last_request, press, say, second_tab
 
 
 def test_read_approved_edit_command_stop_and_undo(visit, project):
@@ -83,7 +24,7 @@ def test_read_approved_edit_command_stop_and_undo(visit, project):
     expect(tools.first.get_by_text("def add")).to_be_visible()
     press(page, "Approve")
     expect(question).to_contain_text("grep return sum.py")
-    page.get_by_role("button", name="Always allow").click()
+    question.get_by_role("button", name="Always allow").click()
     expect(tools.nth(2).locator(".output")).to_have_text("return a + b")
     expect(page.locator(".running .output")).to_have_text("STARTED")
     press(page, "Stop")
@@ -242,8 +183,8 @@ def test_commands_complete_and_a_diff_tells_lines_from_headers(visit, project):
     expect(page.get_by_role("listbox").get_by_role("option")).to_have_count(1)
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
-    expect(page.locator(".item-diff .file")).to_have_text(["a.sql", "sum.py"])
-    expect(page.locator(".item-diff .removed .code")).to_have_text(["-- old", "    return a - b"])
+    expect(page.locator(".item-changes .file")).to_have_text(["a.sql", "sum.py"])
+    expect(page.locator(".item-changes .removed .code")).to_have_text(["-- old", "    return a - b"])
 
 
 def test_at_phone_width_nothing_overflows_and_sessions_are_in_a_drawer(visit):

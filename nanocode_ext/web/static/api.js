@@ -7,7 +7,7 @@ export class Refused extends Error {
   }
 }
 
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export async function post(action, body = {}, signal = null) {
   const headers = { "Content-Type": "application/json", Authorization: `Bearer ${localStorage.token}` };
@@ -28,7 +28,7 @@ export async function enter() {
 }
 
 // Passes on each change until the token is refused.
-export async function follow(onChanges, onConnection) {
+export async function follow(onChanges, onSilence) {
   let since = 0;
   let request;
   // A browser allows six connections to a server, so a hidden tab does not hold one open.
@@ -41,12 +41,11 @@ export async function follow(onChanges, onConnection) {
     } catch (error) {
       if (error.status === 401) return;
       if (error.name === "AbortError") continue;
-      onConnection(false);
+      onSilence();
       since = 0;
       await pause(1000);
       continue;
     }
-    onConnection(true);
     since = changes.version;
     onChanges(changes);
     await pause(document.hidden ? 1000 : 40);

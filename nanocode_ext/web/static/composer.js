@@ -1,15 +1,31 @@
-// The message box: its draft, which outlives a reload, and the list of matching commands.
+// The message box: its draft, which outlives a reload, and the messages sent before.
 
-import { byId, element, span } from "./dom.js";
+import { onCompletionKey, suggest } from "./completion.js";
+import { byId } from "./dom.js";
+import { goToEnd } from "./scrolling.js";
+import { act, facts } from "./state.js";
+import { recall, remember } from "./storage.js";
+import { sessionToSendTo } from "./switching.js";
 
+const SENT_KEPT = 50;
 const box = byId("message");
-const list = byId("commands");
-let commands = {};
-let matches = [];
-let chosen = 0;
+const onTheWay = []; // Out of the box, but not yet taken by the server.
+let sent = recall("sent", []);
 
-export function setCommands(known) {
-  commands = { ...known, q: "Quit nanocode" };
+export function startComposer() {
+  setText(recall("draft", null) ?? recall("draft", "", localStorage)); // The second is a closed tab's.
+  box.oninput = () => {
+    setText(box.value);
+    suggest();
+  };
+  box.onkeydown = onKey;
+  byId("composer").onsubmit = onSubmit;
+  box.focus();
+  // A page whose server has gone cannot be loaded again.
+  addEventListener("beforeunload", (event) => {
+    const holdsText = box.value.trim() || byId("unsent").firstChild || byId("waiting").firstChild;
+    if (facts.has_ended && holdsText) event.preventDefault();
+  });
 }
 
 // Puts text in front of whatever is typed already.
@@ -18,60 +34,45 @@ export function offerText(text) {
   box.focus();
 }
 
-// `send(text)` resolves to whether the server took it.
-export function startComposer(send) {
-  setText(sessionStorage.draft ?? "");
-  box.oninput = () => setText(box.value);
-  box.onkeydown = onKey;
-  box.onblur = () => showMatches([]);
-  byId("composer").onsubmit = async (event) => {
-    event.preventDefault();
-    const text = box.value;
-    setText("");
-    box.focus();
-    if (text.trim() && !(await send(text))) offerText(text);
-  };
-}
-
 function setText(text) {
   if (box.value !== text) box.value = text;
   box.style.height = "auto";
   box.style.height = `${box.scrollHeight}px`;
-  const isCommand = /^\/[\w:-]*$/.test(text);
-  const names = isCommand ? Object.keys(commands).filter((name) => `/${name}`.startsWith(text)) : [];
-  showMatches(names, Math.max(names.indexOf(text.slice(1)), 0));
-  try {
-    sessionStorage.draft = text;
-  } catch {
-    sessionStorage.removeItem("draft"); // Too long to store. It can still be sent.
-  }
+  const draft = [...onTheWay, text].filter(Boolean).join("\n");
+  remember("draft", draft);
+  remember("draft", draft, localStorage);
 }
 
-function showMatches(names, index = 0) {
-  [matches, chosen] = [names, index];
-  const rows = names.map((name, at) => {
-    const properties = { id: `command-${at}`, role: "option", ariaSelected: String(at === chosen) };
-    const row = element("li", properties, span("name", `/${name}`), span("subject", commands[name]));
-    row.onmousedown = (event) => {
-      event.preventDefault();
-      setText(`/${name} `);
-    };
-    return row;
-  });
-  list.replaceChildren(...rows);
-  list.hidden = !rows.length;
-  box.setAttribute("aria-activedescendant", rows[chosen]?.id ?? "");
-  rows[chosen]?.scrollIntoView({ block: "nearest" });
+async function onSubmit(event) {
+  event.preventDefault();
+  const text = box.value;
+  box.focus();
+  if (!text.trim()) return;
+  onTheWay.push(text);
+  setText("");
+  suggest();
+  goToEnd();
+  const session = await sessionToSendTo();
+  const isTaken = session && (await act("send", { text, echo: true, session }));
+  onTheWay.splice(onTheWay.indexOf(text), 1);
+  if (!isTaken) return offerText(text);
+  setText(box.value);
+  sent = [...sent.filter((earlier) => earlier !== text), text].slice(-SENT_KEPT);
+  remember("sent", sent);
 }
 
 function onKey(event) {
   if (event.isComposing || event.shiftKey || event.altKey) return;
-  const step = { ArrowDown: 1, ArrowUp: matches.length - 1 }[event.key];
-  const match = matches.length ? `/${matches[chosen]}` : null;
-  if (match && step !== undefined) showMatches(matches, (chosen + step) % matches.length);
-  else if (match && event.key === "Escape") showMatches([]);
-  else if (match && (event.key === "Tab" || (event.key === "Enter" && match !== box.value))) setText(`${match} `);
-  else if (event.key === "Enter") byId("composer").requestSubmit();
-  else return;
-  event.preventDefault();
+  if (onCompletionKey(event.key) || browseSent(event.key)) event.preventDefault();
+  else if (event.key === "Enter") onSubmit(event);
+}
+
+// Only from an empty box or an unchanged earlier message, so that it never replaces new words.
+function browseSent(key) {
+  const step = { ArrowUp: -1, ArrowDown: 1 }[key];
+  const at = box.value ? sent.indexOf(box.value) : sent.length;
+  const passed = step < 0 ? box.value.slice(0, box.selectionStart) : box.value.slice(box.selectionEnd);
+  if (!step || at < 0 || at + step < 0 || passed.includes("\n")) return false;
+  setText(sent[at + step] ?? "");
+  return true;
 }

@@ -1,29 +1,25 @@
-// A unified diff as numbered, coloured rows.
+// One file's unified diff as numbered, coloured rows.
 
-import { button, div, span, visible } from "./dom.js";
+import { button, div, plural, span, visible } from "./dom.js";
 
 const ROWS_AT_A_TIME = 1000;
 const KINDS = { "+": "added", "-": "removed", " ": "same" };
 
-// A hunk's header says how long it is, which tells a removed "-- x" from the next file's "--- a/x".
+const linesOf = (text) => (text ? visible(text).replace(/\n$/, "").split("\n") : []);
+
 export function parseDiff(text) {
   const rows = [];
-  let [before, after, left] = [0, 0, 0];
-  let oldName = "";
-  for (const line of visible(text).replace(/\n$/, "").split("\n")) {
-    const hunk = line.match(/^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/);
+  let [before, after] = [0, 0];
+  for (const line of linesOf(text.replace(/^--- .*\n\+\+\+ .*\n/, ""))) {
+    const hunk = line.match(/^@@ -(\d+)\S* \+(\d+)/);
     const kind = KINDS[line[0]];
     if (hunk) {
-      if (rows.at(-1)?.kind !== "file") rows.push({ kind: "remark", text: "⋯" });
-      [before, after, left] = [+hunk[1], +hunk[3], +(hunk[2] ?? 1) + +(hunk[4] ?? 1)];
-    } else if (left > 0 && kind) {
+      if (rows.length) rows.push({ kind: "remark", text: "⋯" });
+      [before, after] = [+hunk[1], +hunk[2]];
+    } else if (kind) {
       rows.push({ kind, number: kind === "removed" ? before : after, text: line.slice(1) });
-      if (kind !== "added") before++, left--;
-      if (kind !== "removed") after++, left--;
-    } else if (line.startsWith("--- ")) {
-      oldName = line.slice("--- a/".length);
-    } else if (line.startsWith("+++ ")) {
-      rows.push({ kind: "file", text: line === "+++ /dev/null" ? `${oldName} (deleted)` : line.slice("+++ b/".length) });
+      if (kind !== "added") before++;
+      if (kind !== "removed") after++;
     } else {
       rows.push({ kind: "remark", text: line });
     }
@@ -31,9 +27,10 @@ export function parseDiff(text) {
   return rows;
 }
 
-export function rowsOf(text, kind) {
-  const lines = text ? visible(text).replace(/\n$/, "").split("\n") : [];
-  return lines.map((line) => ({ kind, text: line }));
+export const rowsOf = (text, kind) => linesOf(text).map((line) => ({ kind, text: line }));
+
+export function countsView(added, removed) {
+  return span("size", span("plus", `+${added.toLocaleString("en")}`), span("minus", ` −${removed.toLocaleString("en")}`));
 }
 
 export function diffView(rows) {
@@ -42,7 +39,7 @@ export function diffView(rows) {
     const end = start + ROWS_AT_A_TIME;
     view.append(...rows.slice(start, end).map(rowView));
     if (end >= rows.length) return;
-    const label = `Show more (${(rows.length - end).toLocaleString("en")} lines left)`;
+    const label = `Show more (${plural(rows.length - end, "line")} left)`;
     const more = button(label, "quiet", () => {
       more.remove();
       showFrom(end);
@@ -54,6 +51,5 @@ export function diffView(rows) {
 }
 
 function rowView({ kind, number, text }) {
-  if (kind === "file") return div("file", text);
   return div(`line ${kind}`, span("number", String(number ?? "")), span("code", text));
 }

@@ -15,6 +15,15 @@ export function button(label, className, onclick, properties = {}) {
   return element("button", { type: "button", className, onclick, ...properties }, label);
 }
 
+export function copyButton(source) {
+  const copy = button("Copy", "quiet", async () => {
+    await navigator.clipboard.writeText(source.textContent);
+    copy.textContent = "Copied";
+    setTimeout(() => (copy.textContent = "Copy"), 1500);
+  });
+  return copy;
+}
+
 // Control and direction characters are spelled out, so that a command cannot pass for another.
 export function visible(text) {
   const spelled = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
@@ -31,6 +40,28 @@ export function updateChildren(parent, children) {
   });
   while (parent.childNodes.length > children.length) parent.lastChild.remove();
 }
+
+export function replaceKeepingFocus(parent, children) {
+  const focused = document.activeElement.id;
+  parent.replaceChildren(...children);
+  if (document.activeElement.id !== focused) byId(focused)?.focus();
+}
+
+export const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 30;
+
+// A box that is `from-end` scrolls from its bottom. Live output is only the latest part, so its lines
+// would slide away under a reader: it pauses while the box is scrolled up.
+export function showOutput(box, text) {
+  const showUnlessRead = () => {
+    if (box.scrollTop < -4) return;
+    box.onscroll = null;
+    updateChildren(box, text.trim() ? [span("", visible(text.trimEnd()))] : []);
+  };
+  box.onscroll = showUnlessRead;
+  showUnlessRead();
+}
+
+export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export function costText(cost) {
   if (cost === null) return "cost unknown";

@@ -1,25 +1,53 @@
-// The session list, with the open session's tree of turns. A button's `data-command` is what it sends.
+// The session list, with the open session's tree of turns, and the dialogs that act on them.
 
-import { button, byId, element, span, visible } from "./dom.js";
+import { button, byId, div, element, plural, replaceKeepingFocus, span, visible } from "./dom.js";
+import { act, command, facts, here, titleOf } from "./state.js";
+import { switchTo } from "./switching.js";
 
-export function showSessions({ sessions, session, turns }) {
-  const focused = document.activeElement.id;
-  const rows = sessions.map(({ id, title, time }) => {
-    const label = [span("title", visible(title) || "Untitled"), span("when", when(time))];
-    const row = element("button", { id: `session-${id}`, className: "session" }, label);
-    row.dataset.command = `/resume ${id}`;
-    if (id !== session) return element("li", {}, row);
-    row.ariaCurrent = "true";
-    return element("li", {}, row, element("ol", { className: "tree", ariaLabel: "Turns" }, turns.map(turnView)));
+const filter = byId("filter");
+
+export function startSessions() {
+  byId("new").onclick = () => choose("");
+  byId("menu").onclick = () => showDrawer(true);
+  byId("shade").onclick = () => showDrawer(false);
+  byId("sidebar").onkeydown = onSidebarKey;
+  filter.oninput = showList;
+  matchMedia("(max-width: 800px)").onchange = closeDrawer;
+  addEventListener("keydown", (event) => {
+    if (event.key !== "k" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    if (byId("menu").offsetParent) showDrawer(true);
+    filter.focus();
   });
-  byId("sessions").replaceChildren(...rows);
-  if (document.activeElement.id !== focused) byId(focused)?.focus();
+}
+
+export function showSessions(changed) {
+  if (["sessions", "session", "turns", "reading"].some((name) => name in changed)) showList();
+  byId("sessions").classList.toggle("busy", facts.busy);
+}
+
+function showList() {
+  const wanted = filter.value.trim().toLowerCase();
+  const fitting = facts.sessions.filter(({ id, title, latest }) => `${id} ${title} ${latest}`.toLowerCase().includes(wanted));
+  replaceKeepingFocus(byId("sessions"), fitting.map(sessionView));
+}
+
+function sessionView({ id, title, time, turns, latest }) {
+  const about = span("when", [when(time), plural(turns, "turn"), id.split("-").at(-1)].join(" · "));
+  const isOpen = id === facts.session;
+  const label = [span("title", titleOf(id)), latest && !isOpen && span("latest", `Last: ${visible(latest)}`), about];
+  const properties = { id: `session-${id}`, className: "session", title: visible(title), onclick: () => choose(id) };
+  const row = element("button", properties, label);
+  if (id === (facts.reading?.id ?? facts.session)) row.ariaCurrent = "true";
+  const more = button("⋯", "quiet more", () => offerRename(id, title), { id: `more-${id}`, ariaLabel: "Rename or delete" });
+  const tree = isOpen && !facts.reading && element("ol", { className: "tree", ariaLabel: "Turns" }, facts.turns.map(turnView));
+  return element("li", { className: isOpen ? "open" : "" }, div("row", row, more), tree);
 }
 
 function turnView({ number, prompt, depth, branches_off, current }, index, turns) {
-  const label = [span("dot"), span("title", visible(prompt))];
-  const turn = button(label, current ? "turn current" : "turn", () => offerRewind(number, prompt));
-  turn.id = `turn-${number}`;
+  const properties = { id: `turn-${number}`, className: current ? "turn current" : "turn" };
+  const turn = element("button", properties, span("dot"), span("title", visible(prompt)));
+  turn.onclick = () => offerRewind(number, prompt);
   const next = turns[index + 1] ?? { depth: -1, branches_off: false };
   const endsLine = next.depth - next.branches_off < depth;
   const row = element("li", { className: `${branches_off ? "branch" : ""} ${endsLine ? "last" : ""}` }, turn);
@@ -27,15 +55,71 @@ function turnView({ number, prompt, depth, branches_off, current }, index, turns
   return row;
 }
 
+function when(seconds) {
+  const date = new Date(seconds * 1000);
+  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
+  return date.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" });
+}
+
+function choose(id) {
+  closeDrawer();
+  byId("message").focus();
+  switchTo(id);
+}
+
+// ---- Dialogs. Each acts on what it was opened for ----
+
 function offerRewind(number, prompt) {
+  const target = here();
+  const rewind = (what) => {
+    closeDrawer();
+    command(`/rewind ${number} ${what}`, target);
+  };
   byId("rewind-prompt").textContent = visible(prompt);
-  byId("rewind-chat").dataset.command = `/rewind ${number}`;
-  byId("rewind-files").dataset.command = `/rewind ${number} files`;
+  byId("rewind-chat").onclick = () => rewind("");
+  byId("rewind-files").onclick = () => rewind("files");
+  byId("rewind-files").hidden = !facts.has_undo;
   byId("rewind").showModal();
 }
 
-function when(seconds) {
-  const date = new Date(seconds * 1000);
-  if (date.toDateString() === new Date().toDateString()) return date.toLocaleTimeString([], { timeStyle: "short" });
-  return date.toLocaleDateString([], { month: "short", day: "numeric" });
+function offerRename(id, title) {
+  const [dialog, field, remove] = ["manage", "manage-name", "manage-delete"].map(byId);
+  const finish = async (action, body) => (await act(action, body, byId("manage-problem"))) && dialog.close();
+  field.value = title;
+  byId("manage-id").textContent = id;
+  byId("manage-problem").textContent = "";
+  dialog.onsubmit = (event) => {
+    event.preventDefault();
+    finish("rename", { id, title: field.value });
+  };
+  byId("manage-cancel").onclick = () => dialog.close();
+  remove.onclick = () => confirm(`Delete “${titleOf(id)}” for good? Your files stay as they are.`) && finish("delete", { id });
+  dialog.showModal();
+  field.select();
+}
+
+// ---- At phone width the list is a drawer ----
+
+const isDrawerOpen = () => document.body.classList.contains("sidebar-open");
+
+function showDrawer(isOpen) {
+  document.body.classList.toggle("sidebar-open", isOpen);
+  byId("menu").ariaExpanded = String(isOpen);
+  document.querySelector("main").inert = isOpen;
+  byId(isOpen ? "new" : "menu").focus();
+}
+
+function closeDrawer() {
+  if (isDrawerOpen()) showDrawer(false);
+}
+
+function onSidebarKey(event) {
+  const stops = [filter, ...byId("sessions").querySelectorAll(".session, .turn")];
+  const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+  if (step) stops[stops.indexOf(event.target) + step]?.focus();
+  else if (event.key === "Enter" && event.target === filter) stops[1]?.click();
+  else if (event.key !== "Escape") return;
+  else if (isDrawerOpen()) showDrawer(false);
+  else byId("message").focus();
+  event.preventDefault();
 }

@@ -1,0 +1,26 @@
+"""The project's files that fit what is typed after an @."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import os
+
+from nanocode import Agent, walk
+
+__all__ = ["matching_paths"]
+
+LOOKED_AT = 30_000
+OFFERED = 20
+
+
+def matching_paths(agent: Agent, part: str) -> list[str]:
+    """Those with it in the file's own name come first, and then the shortest."""
+    project, part = agent.project, part.lower()
+    entries = itertools.islice(walk(project, project, agent.workspace.shell.hidden), LOOKED_AT)
+    files = (entry.path for entry, is_ignored in entries if not is_ignored and entry.is_file())
+    names = (path.removeprefix(f"{project}{os.sep}") for path in files)
+    fitting = (name for name in names if part in name.lower())
+    return heapq.nsmallest(
+        OFFERED, fitting, key=lambda name: (part not in os.path.basename(name).lower(), len(name), name)
+    )

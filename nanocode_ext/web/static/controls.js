@@ -1,0 +1,90 @@
+// The header, the pickers, Stop and Retry, and the status.
+
+import { byId, copyButton, costText, element, usageText, visible } from "./dom.js";
+import { goToEnd } from "./scrolling.js";
+import { act, command, facts, here, titleOf } from "./state.js";
+
+// A second press this soon is meant for the same turn as the first, and not for the one before it.
+const REPEAT_MILLISECONDS = 700;
+
+export function startControls() {
+  for (const name of ["undo", "redo", "retry"]) byId(name).onclick = pressOf(name);
+  byId("stop").onclick = () => {
+    act("stop", here());
+    byId("message").focus();
+  };
+  byId("mode").onchange = async ({ target }) => {
+    if (!(await command(`/mode ${target.value}`))) target.value = facts.mode;
+  };
+  byId("model").onchange = ({ target }) => {
+    const choice = target.value || prompt("Model, as PROVIDER/NAME", facts.model);
+    target.value = facts.model; // A running turn keeps its model.
+    if (choice) command(`/model ${choice}`);
+  };
+  byId("resume").after(copyButton(byId("resume")));
+  addEventListener("keydown", (event) => {
+    const isTaken = event.defaultPrevented || event.isComposing || document.querySelector("dialog[open]");
+    if (event.key === "Escape" && !isTaken && facts.busy && !facts.reading) act("stop", here());
+  });
+}
+
+function pressOf(name) {
+  let [target, pressedAt] = [null, -Infinity];
+  return ({ timeStamp }) => {
+    if (byId(name).ariaDisabled === "true") return;
+    if (timeStamp - pressedAt > REPEAT_MILLISECONDS) [target, pressedAt] = [here(), timeStamp];
+    if (name === "retry") byId("message").focus();
+    goToEnd();
+    command(`/${name}`, target);
+  };
+}
+
+export function showControls(changed) {
+  if (changed.models) {
+    const options = facts.models.map((name) => element("option", { value: name }, visible(name)));
+    byId("model").replaceChildren(...options, element("option", { value: "" }, "Another model…"));
+  }
+  if (changed.models || changed.model) byId("model").value = facts.model;
+  if (changed.mode) byId("mode").value = facts.mode;
+  showHeader();
+  showStatus();
+  showEnded();
+}
+
+function showHeader() {
+  byId("project").textContent = visible(facts.project);
+  byId("title").textContent = titleOf(facts.reading?.id ?? facts.session);
+  byId("cost").textContent = facts.usage.input ? costText(facts.cost) : "";
+  byId("cost").title = `Since nanocode started: ${usageText(facts.usage)}`;
+  const last = facts.turns.findLast((turn) => turn.current);
+  const isAway = Boolean(facts.reading) || facts.has_ended;
+  const canAct = !isAway && !facts.busy;
+  byId("undo").title = last ? `Take back “${visible(last.prompt)}”, files and conversation` : "Nothing to undo";
+  byId("undo").hidden = byId("show-changes").hidden = !facts.has_undo;
+  // Not `disabled`, which would drop the keyboard's focus each time a command runs.
+  byId("undo").ariaDisabled = String(!(canAct && last));
+  byId("redo").ariaDisabled = String(!(canAct && facts.can_redo));
+  byId("show-changes").ariaDisabled = String(isAway);
+  byId("retry").hidden = !(canAct && facts.can_retry);
+}
+
+function showStatus() {
+  const { busy, question } = facts;
+  const status = question ? "Waiting for your answer" : busy ? `${facts.status}…` : "";
+  const state = facts.has_ended ? "Ended" : question ? "Approve?" : busy && "Working";
+  document.title = [state, facts.project, "nanocode"].filter(Boolean).join(" · ");
+  document.body.classList.toggle("asking", Boolean(question));
+  if (byId("status").textContent !== status) byId("status").textContent = status;
+  const steers = busy && !facts.reading;
+  byId("stop").hidden = !steers;
+  byId("send").textContent = steers ? "Steer" : "Send";
+  byId("message").placeholder = steers ? "Add something for the next step" : "Describe a task";
+}
+
+function showEnded() {
+  document.body.classList.toggle("ended", facts.has_ended);
+  byId("ended").hidden = !facts.has_ended;
+  const isStored = facts.sessions.some(({ id }) => id === facts.session);
+  const resume = `nanocode --web${isStored ? ` --resume ${facts.session}` : ""}`;
+  if (byId("resume").textContent !== resume) byId("resume").textContent = resume;
+}

@@ -1,0 +1,39 @@
+// The conversation follows its end until the user scrolls away from it.
+
+import { byId, isAtEnd } from "./dom.js";
+
+const scroller = byId("scroller");
+let followsEnd = true;
+
+export function startScrolling() {
+  let lastTop = 0;
+  scroller.onscroll = () => {
+    follow(isAtEnd(scroller) || (followsEnd && scroller.scrollTop >= lastTop));
+    lastTop = scroller.scrollTop;
+  };
+  // Whoever unfolds something wants to read it from where it is.
+  scroller.addEventListener("click", ({ target }) => {
+    if (!target.closest("summary")) return;
+    followsEnd = false;
+    setTimeout(() => follow(isAtEnd(scroller)));
+  });
+  byId("to-end").onclick = () => {
+    goToEnd();
+    byId("message").focus();
+  };
+  new ResizeObserver(keepAtEnd).observe(scroller);
+}
+
+export function keepAtEnd() {
+  if (followsEnd) scroller.scrollTop = scroller.scrollHeight;
+}
+
+export function goToEnd() {
+  follow(true);
+  keepAtEnd();
+}
+
+function follow(isFollowing) {
+  followsEnd = isFollowing;
+  byId("to-end").hidden = isFollowing;
+}

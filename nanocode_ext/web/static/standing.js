@@ -1,0 +1,50 @@
+// What outlasts a turn: grants and background jobs. Each has a chip under the message box, and a dialog.
+
+import { button, byId, div, element, plural, replaceKeepingFocus, showOutput, span, visible } from "./dom.js";
+import { act, facts } from "./state.js";
+
+export function startStanding() {
+  byId("show-grants").onclick = () => byId("grants").showModal();
+  byId("show-jobs").onclick = () => {
+    byId("jobs").showModal();
+    showJobs();
+  };
+}
+
+export function showStanding(changed) {
+  if (changed.grants || changed.flags) showGrants();
+  if (changed.jobs) showJobs();
+}
+
+function showGrants() {
+  const allowed = [...facts.flags, ...facts.grants.map(({ scope }) => scope)];
+  byId("show-grants").textContent = allowed.length ? `Always allowed: ${visible(allowed.join(", "))}` : "Permissions";
+  byId("show-grants").classList.toggle("granted", allowed.length > 0);
+  byId("sandbox").textContent = visible(facts.sandbox);
+  const flags = facts.flags.map((flag) => rowView(flag, "by a flag"));
+  replaceKeepingFocus(byId("grants-list"), [...flags, ...facts.grants.map(grantView)]);
+}
+
+function rowView(name, about, control) {
+  return element("li", {}, div("row", span("plain", visible(name)), span("when", about), control));
+}
+
+function grantView({ scope, is_saved }) {
+  const revoke = button("Take back", "", () => act("revoke", { scope }, byId("grants-problem")), { id: `grant-${scope}` });
+  return rowView(scope, is_saved ? "saved for this project" : "until nanocode ends", revoke);
+}
+
+function showJobs() {
+  byId("show-jobs").hidden = !facts.jobs.length;
+  byId("show-jobs").textContent = `${plural(facts.jobs.length, "job")} running`;
+  const list = byId("jobs-list");
+  for (const row of [...list.children]) if (!facts.jobs.some(({ id }) => row.id === `job-${id}`)) row.remove();
+  for (const job of facts.jobs) showOutput((byId(`job-${job.id}`) ?? list.appendChild(jobView(job))).lastChild, job.output);
+}
+
+function jobView({ id, command }) {
+  const row = rowView(command, `group ${id}`, button("Stop job", "", () => act("kill", { job: id }, byId("jobs-problem"))));
+  row.id = `job-${id}`;
+  row.append(element("pre", { className: "output from-end", tabIndex: 0 }));
+  return row;
+}

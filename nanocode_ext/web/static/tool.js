@@ -1,0 +1,62 @@
+// A tool call: a line that names it, and under it its arguments, diff and output.
+
+import { countsView, diffView, parseDiff, rowsOf } from "./diff.js";
+import { div, element, plural, showOutput, span, updateChildren, visible } from "./dom.js";
+
+const SUBJECTS = ["pattern", "command", "path", "server", "tool"];
+const SUBJECT_LIMIT = 200;
+
+export function showTool(node, tool) {
+  const [summary, body] = node.children;
+  if (!body.firstChild) setUp(node, body);
+  const [given, output] = body.children;
+  const rows = changeOf(tool);
+  const subject = subjectOf(tool.arguments);
+  const mark = element("span", { className: "mark", role: "img", ariaLabel: tool.state });
+  updateChildren(summary, [mark, span("name", visible(tool.name)), span("subject", subject.slice(0, SUBJECT_LIMIT)), sizeOf(tool, rows)]);
+
+  const isSaidInFull = Object.keys(tool.arguments).length <= 1 && subject.length <= SUBJECT_LIMIT && !subject.includes("\n");
+  updateChildren(given, rows.length ? [diffView(rows)] : isSaidInFull ? [] : [argumentsView(tool.arguments)]);
+  node.dataset.call = tool.call;
+  if (!node.dataset.chosen) node.open = opensByItself(tool, rows);
+  output.classList.toggle("from-end", tool.state === "running" || tool.is_command);
+  output.classList.toggle("remark", rows.length > 0);
+  showOutput(output, tool.text);
+}
+
+function setUp(node, body) {
+  body.append(div("given"), element("pre", { className: "output", tabIndex: 0 }));
+  // Whoever turns to the output is reading it, so it must not fold when the call ends.
+  body.onwheel = body.onpointerdown = body.onkeydown = () => void (node.dataset.chosen = "yes");
+}
+
+function subjectOf(given) {
+  const leading = SUBJECTS.map((name) => given[name]).filter(Boolean);
+  return visible((leading.length ? leading : Object.values(given).slice(0, 1)).join(" "));
+}
+
+function opensByItself(tool, rows) {
+  if (tool.state === "running") return Boolean(tool.text);
+  if (tool.state === "failed") return true;
+  if (rows.length) return rows.length <= 40;
+  return !tool.nested && !["read", "grep"].includes(tool.name) && tool.text.split("\n").length <= 8;
+}
+
+// A session from an earlier run has no diffs, so its changes are shown as the model asked for them.
+function changeOf({ name, state, diff, arguments: given }) {
+  if (diff) return parseDiff(diff);
+  if (state !== "done" || !["edit", "write"].includes(name)) return [];
+  return [...rowsOf(given.old_text, "removed"), ...rowsOf(given.new_text ?? given.content, "added")];
+}
+
+function sizeOf({ outcome, state, text }, rows) {
+  const count = (kind) => rows.filter((row) => row.kind === kind).length;
+  if (rows.length) return countsView(count("added"), count("removed"));
+  const lines = text.trimEnd().split("\n").length;
+  return span("size", visible(outcome ?? "") || (state === "done" && lines > 1 && plural(lines, "line")));
+}
+
+function argumentsView(given) {
+  const pair = ([name, value]) => [element("dt", {}, visible(name)), element("dd", {}, visible(value))];
+  return element("dl", {}, Object.entries(given).flatMap(pair));
+}

@@ -1,0 +1,133 @@
+"""Turns an agent's events, or a stored history, into a view's items."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+from nanocode import Event, Json, Message, has_failed
+from nanocode_ext.web.view import View
+
+__all__ = ["Transcript"]
+
+
+class Transcript:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._growing: dict[str, Json] = {}  # The text, thinking and output that are still arriving.
+        self._calls: dict[str, Json] = {}
+        self._diffs: dict[str, str] = {}  # The history holds none, so they are kept for a redo or rewind.
+
+    def show_history(self, messages: Iterable[Message]) -> None:
+        with self._view.lock:
+            self.show_items([])
+            for message in messages:
+                self._add_message(message)
+
+    def show_items(self, items: Iterable[Json]) -> None:
+        with self._view.lock:
+            self._growing, self._calls = {}, {}
+            self._view.clear()
+            for item in items:
+                self._view.add(**item)
+
+    def show_event(self, event: Event) -> None:
+        kind, view = event["type"], self._view
+        with view.lock:
+            if kind in ("text", "thinking"):
+                item = self._growing_item(kind)
+                view.update(item, text=item["text"] + event["text"])
+            elif kind == "reply":  # The stored text: secrets are masked, and a call written as text is gone.
+                view.update(self._growing_item("text"), text=event["text"])
+                self._growing = {}
+            elif kind == "retry":
+                self._end_growing(text="")
+                view.add("notice", text=event["text"])
+            elif kind == "tool_call":
+                self._add_call(event)
+            elif kind == "tool_output":  # Output without a call is that of the user's own !command.
+                view.update(self._calls.get(event["id"]) or self._growing_item("output"), text=event["text"])
+            elif kind == "diff" and (call := self._calls.get(event["id"])):
+                self._diffs[key_of(call)] = event["text"]
+                view.update(call, diff=event["text"])
+            elif kind == "tool_result":
+                self._finish_call(event["id"], event)
+            elif kind == "steering":
+                view.add("user", text=event["text"])
+            elif kind in ("info", "notice", "error"):
+                view.add(kind, text=event["text"])
+            elif kind == "done":
+                self._end_growing(state="discarded")
+                self._add_summary(event)
+
+    def end_input(self, was_stopped: bool) -> None:
+        """A !command that ran to its end has reported all of its output anew."""
+        with self._view.lock:
+            self._end_growing(**({} if was_stopped else {"text": ""}))
+            for call_id in list(self._calls):
+                self._finish_call(call_id, {"content": "Interrupted.", "error": True})
+
+    def _growing_item(self, kind: str) -> Json:
+        if kind not in self._growing:
+            self._growing[kind] = self._view.add(kind, text="")
+        return self._growing[kind]
+
+    def _end_growing(self, **fields: object) -> None:
+        while self._growing:
+            self._view.update(self._growing.popitem()[1], **fields)
+
+    def _add_call(self, call: Json) -> None:
+        # As texts, since a model's arguments may hold numbers that a browser's JSON has no word for.
+        arguments = {
+            name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+            for name, value in call["arguments"].items()
+        }
+        about = {"call": call["id"], "name": call["name"], "nested": "parent" in call, "arguments": arguments}
+        self._calls[call["id"]] = self._view.add("tool", **about, state="running", text="")
+
+    def _finish_call(self, call_id: str, result: Json) -> None:
+        if not (call := self._calls.pop(call_id, None)):
+            return
+        failed, details = has_failed(result), result.get("details", {})
+        self._view.update(
+            call,
+            state="failed" if failed else "done",
+            text=result["content"],
+            diff="" if failed else self._diffs.get(key_of(call), ""),
+            outcome=outcome_of(details),
+            is_command="exit_status" in details,
+        )
+
+    def _add_summary(self, done: Event) -> None:
+        if done["problem"]:
+            self._view.add("error" if done["reason"] == "error" else "notice", text=done["problem"])
+        if done["steps"]:
+            figures = {name: done[name] for name in ("files", "usage", "cost", "window_used")}
+            self._view.add("summary", **figures)
+
+    def _add_message(self, message: Message) -> None:
+        if message["role"] == "tool":
+            self._finish_call(message["call_id"], message)
+        elif message["role"] == "assistant":
+            self._view.add("thinking", text=message.get("thinking", ""))
+            self._view.add("text", text=message["content"])
+            for call in message.get("calls", ()):
+                self._add_call(call)
+        elif "mode" not in message:
+            self._view.add("note" if message.get("note") else "user", text=message["content"])
+
+
+def outcome_of(details: Json) -> str:
+    """A few words beside a call's name."""
+    words = [
+        details.get("summary"),
+        details.get("declined") and "denied",
+        details.get("held_back") and "held back",
+        details.get("exit_status") and f"exit {details['exit_status']}",
+    ]
+    return " · ".join(str(word) for word in words if word)
+
+
+def key_of(call: Json) -> str:
+    """Some servers number their calls from zero in every session, so an id alone is not enough."""
+    return json.dumps([call["call"], call["arguments"]])

@@ -1,0 +1,172 @@
+"""Sessions in the page: telling them apart, changing and switching them, and actions that come too late."""
+
+import threading
+
+from fake_provider import Reply
+from support import model_flags, run_program, wait_until
+
+from tests.web.page import (
+    ASK,
+    EDIT,
+    box,
+    button,
+    converse,
+    expect,
+    finish,
+    last_request,
+    new_session,
+    press,
+    say,
+    second_tab,
+)
+
+
+def row(page, text):
+    return page.locator("#sessions > li", has_text=text)
+
+
+def choose(page, text):
+    row(page, text).locator(".session").click()
+
+
+def replies(page):
+    return page.locator(".item-text:visible")
+
+
+def test_like_sessions_forks_and_those_of_other_programs_are_listed_apart(visit, project):
+    page, web = visit("One.", "Two.", "Three.")
+    converse(page, "Fix the tests", "Now the parser")
+    say(page, "/fork")
+    expect(page.locator(".session")).to_have_count(2)
+    assert run_program(project, *model_flags(web.provider), "-p", "Fix the tests").returncode == 0
+    expect(page.locator(".session")).to_have_count(3)
+    assert len(set(page.locator(".session").all_inner_texts())) == 3
+    expect(page.locator(".session").last).to_contain_text("Last: Now the parser")
+    expect(page.locator(".session").first).to_contain_text("1 turn")
+
+
+def test_a_session_is_renamed_and_deleted(visit, project):
+    page, web = visit("One.", "Two.")
+    converse(page, "First")
+    new_session(page)
+    converse(page, "Second")
+    press(row(page, "First"), "Rename or delete")
+    page.keyboard.type("Parser work\n")
+    expect(page.locator(".session .title")).to_have_text(["Second", "Parser work"])
+    page.on("dialog", lambda dialog: dialog.accept())
+    for title in ("Parser work", "Second"):
+        press(row(page, title), "Rename or delete")
+        press(page, "Delete")
+        expect(row(page, title)).to_have_count(0)
+    expect(page.locator("#welcome")).to_be_visible()
+    assert list(project.glob(".nanocode/sessions/*.jsonl")) == []
+
+
+def test_another_session_is_shown_during_a_turn_and_goes_on_after_it(visit):
+    page, web = visit("One.", EDIT, "Edited.", "Again.", flags=ASK)
+    converse(page, "First")
+    new_session(page)
+    say(page, "Second")
+    expect(page.locator(".question")).to_be_visible()
+    choose(page, "First")
+    expect(replies(page)).to_have_text(["One."])
+    expect(page.locator("#away")).to_contain_text("“Second” is waiting for your answer")
+    say(page, "More of the first")
+    expect(page.locator("#problem")).to_contain_text("Not sent")
+    page.reload()
+    expect(replies(page)).to_have_text(["One."])
+    press(second_tab(page, web), "Approve")
+    expect(page.locator("#away")).to_contain_text("has ended")
+    assert "More of the first" not in last_request(web)
+    press(page, "Send")
+    expect(replies(page)).to_have_text(["One.", "Again."])
+    assert "More of the first" in last_request(web) and "Second" not in last_request(web)
+
+
+def test_a_new_session_during_a_turn_leaves_it_running_and_undeleted(visit):
+    go_on = threading.Event()
+    page, web = visit(Reply("Done.", hold=go_on))
+    say(page, "First")
+    wait_until(web.provider.holding.is_set)
+    new_session(page)
+    expect(page.locator("#away")).to_contain_text("A turn is running in “First”")
+    page.keyboard.press("Escape")
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Rename or delete")
+    press(page, "Delete")
+    expect(page.locator("#manage-problem")).to_contain_text("Stop it first")
+    page.keyboard.press("Escape")
+    press(page, "Go back")
+    go_on.set()
+    expect(replies(page)).to_have_text(["Done."])
+
+
+def test_a_session_that_another_program_holds_is_copied_only_on_request(visit):
+    holder, _ = visit("One.")
+    converse(holder, "First")
+    page, web = visit()
+    for _ in range(2):
+        choose(page, "First")
+        expect(page.locator("#away")).to_contain_text("Another nanocode")
+    expect(replies(page)).to_have_text(["One."])
+    assert len(web.state()["facts"]["sessions"]) == 1
+    press(page, "Continue in a copy")
+    expect(page.locator(".item-notice")).to_contain_text("this is a copy")
+    expect(page.locator(".session")).to_have_count(2)
+
+
+def test_notices_and_totals_outlive_a_switch(visit):
+    page, _ = visit("Seen.")
+    converse(page, "See @sum.py")
+    new_session(page)
+    choose(page, "See")
+    finish(page)
+    expect(page.locator(".item-notice")).to_have_text("Attached sum.py.")
+
+
+def test_a_rewind_is_refused_once_another_tab_has_changed_session(visit):
+    page, web = visit("One.", "Two.", "Three.", "Four.")
+    converse(page, "First", "Second")
+    page.locator(".turn", has_text="First").click()
+    tab = second_tab(page, web)
+    new_session(tab)
+    converse(tab, "Third", "Fourth")
+    press(page, "Conversation and files")
+    expect(page.locator("#problem")).to_contain_text("another session")
+    expect(tab.locator(".turn.current")).to_have_text(["Third", "Fourth"])
+
+
+def test_a_double_click_on_undo_takes_back_one_turn(visit):
+    page, _ = visit("One.", "Two.")
+    converse(page, "First", "Second")
+    button(page, "Undo").evaluate("undo => { undo.click(); undo.click(); }")
+    expect(page.locator("#problem")).to_contain_text("Nothing was done")
+    expect(page.locator(".turn.current")).to_have_text(["First"])
+
+
+def test_redo_is_enabled_just_when_it_would_work(visit):
+    page, _ = visit("One.", "Two.", "Three.")
+    redo = button(page, "Redo")
+    converse(page, "First", "Second")
+    expect(redo).to_be_disabled()
+    press(page, "Undo")
+    expect(redo).to_be_enabled()
+    say(page, "Third")
+    finish(page)
+    expect(redo).to_be_disabled()
+    say(page, "/rewind 3")
+    expect(redo).to_be_enabled()
+
+
+def test_a_session_is_found_and_opened_by_keyboard(visit):
+    page, _ = visit("One.", "Two.")
+    converse(page, "Parser work")
+    new_session(page)
+    converse(page, "Something else")
+    page.keyboard.press("Control+k")
+    page.keyboard.type("pars")
+    expect(page.locator(".session")).to_have_count(1)
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(replies(page)).to_have_text(["One."])
+    expect(box(page)).to_be_focused()

@@ -1,0 +1,193 @@
+"""What the page shows of a turn and of what it leaves behind: changes, output, grants and jobs."""
+
+import threading
+
+import pytest
+from fake_provider import Reply
+from support import wait_until
+from web_client import calls
+
+from tests.web.page import (
+    ASK,
+    BROKEN,
+    EDIT,
+    PHONE,
+    button,
+    converse,
+    expect,
+    finish,
+    last_request,
+    new_session,
+    press,
+    say,
+)
+
+LAST_LINE_IS_IN_VIEW = """box => {
+    const text = document.createRange();
+    text.selectNodeContents(box);
+    return text.getBoundingClientRect().bottom <= box.getBoundingClientRect().bottom;
+}"""
+
+
+def test_plan_picked_in_mid_reply_holds_and_breaks_no_text(visit, project):
+    go_on = threading.Event()
+    reply = Reply("I will now edit the file.", calls=EDIT.calls, hold_midway=go_on, midway=2)
+    page, web = visit(reply, "Planned.")
+    say(page, "Fix add")
+    expect(page.locator(".item-text")).to_contain_text("I will")
+    page.get_by_label("Mode", exact=True).select_option("plan")
+    expect(page.locator(".item-info")).to_have_text("Mode: plan")
+    expect(page.get_by_label("Mode", exact=True)).to_have_value("plan")
+    go_on.set()
+    finish(page)
+    expect(page.locator(".item-text:visible")).to_have_text(["I will now edit the file.", "Planned."])
+    assert (project / "sum.py").read_text() == BROKEN
+
+
+def test_a_plan_ends_with_an_offer_to_carry_it_out(visit, project):
+    plan = calls("write", path="PLAN.md", content="Add.")
+    page, _ = visit(plan, "Planned.", EDIT, "Done.", flags=["--mode", "plan"])
+    say(page, "Plan it")
+    expect(page.locator(".question h2")).to_contain_text("Carry out this plan")
+    press(page, "Yes")
+    finish(page, 2)
+    expect(page.get_by_label("Mode", exact=True)).to_have_value("act")
+    assert "a + b" in (project / "sum.py").read_text()
+
+
+@pytest.mark.parametrize(
+    "choice, how_long",
+    [("Always allow edits", "until nanocode ends"), ("Always in this project", "saved for this project")],
+)
+def test_a_grant_is_shown_in_later_sessions_and_can_be_taken_back(visit, choice, how_long):
+    page, _ = visit(EDIT, "Done.", calls("write", path="new.py", content="x"), flags=ASK)
+    say(page, "Fix add")
+    press(page, choice)
+    finish(page)
+    new_session(page)
+    press(page, "Always allowed: edits")
+    expect(page.locator("#grants-list")).to_contain_text(how_long)
+    press(page, "Take back")
+    expect(page.locator("#grants-list")).to_be_empty()
+    page.keyboard.press("Escape")
+    say(page, "Write one")
+    expect(page.locator(".question h2")).to_have_text("Change new.py?")
+
+
+def test_a_job_is_shown_with_its_output_and_can_be_stopped(visit, project):
+    serve = "(until [ -e go ]; do sleep 0.05; done; echo listening | tr a-z A-Z; sleep 600) &"
+    page, web = visit(calls("bash", command=serve), "Started.")
+    converse(page, "Serve")
+    press(page, "1 job running")
+    (project / "go").touch()
+    expect(page.locator("#jobs .output")).to_have_text("LISTENING")
+    press(page, "Stop job")
+    expect(page.locator("#jobs-list")).to_be_empty()
+    assert not web.state()["facts"]["jobs"]
+
+
+def test_a_stopped_reply_is_marked_as_discarded(visit):
+    page, web = visit(Reply("Half of an answer", hold_midway=threading.Event()), "No.")
+    say(page, "Explain")
+    expect(page.locator(".item-text")).to_have_text("Half of an answer")
+    press(page, "Stop")
+    expect(page.locator(".item-text.discarded")).to_have_text("Half of an answer")
+    converse(page, "Did you say something?")
+    assert "Half" not in last_request(web)
+
+
+def test_changes_lists_each_file_whatever_the_size_of_a_lock_file(visit, project):
+    (project / "old.txt").write_text("moved as it is\n")
+    (project / "gone.txt").write_text("gone\n")
+    work = "seq -f 'package-%.0f' 90000 > a.lock; mv old.txt new.txt; rm gone.txt; printf '\\0' > logo.bin"
+    page, _ = visit(calls("bash", command=work), "Done.", EDIT, "Done.")
+    converse(page, "Change them", "Fix add")
+    press(page, "Changes")
+    files = page.locator("#changes .change")
+    expect(files.locator(".file")).to_have_text(
+        ["a.lock", "gone.txt", "logo.bin", "old.txt → new.txt", "sum.py"]
+    )
+    expect(files.locator(".badge")).to_have_text(["new", "deleted", "new", "binary", "renamed"])
+    expect(files.first.locator(".plus")).to_have_text("+90,000")
+    expect(files.first).to_be_in_viewport(ratio=1)
+    expect(files.last.locator(".added .code")).to_have_text("    return a + b")
+    files.first.locator("summary").press("Enter")
+    expect(files.first.locator(".code").first).to_have_text("package-1")
+    page.get_by_label("Changes of").select_option("last")
+    expect(files.locator(".file")).to_have_text(["sum.py"])
+
+
+def test_long_output_shows_its_end_and_holds_still_while_it_is_read(visit, project):
+    wait = "until [ -e go ]; do sleep 0.05; done"
+    page, _ = visit(calls("bash", command=f"seq 200; {wait}; seq 201 400; echo FAILED; exit 1"), "It fails.")
+    say(page, "Test")
+    output = page.locator(".item-tool .output")
+    expect(output).to_contain_text("200")
+    assert output.evaluate(LAST_LINE_IS_IN_VIEW)
+    output.evaluate("box => box.scrollBy(0, -500)")
+    (project / "go").touch()
+    finish(page)
+    expect(page.locator(".item-tool .size")).to_have_text("exit 1")
+    assert not output.evaluate(LAST_LINE_IS_IN_VIEW) and output.inner_text().endswith("200")
+    output.evaluate("box => box.scrollBy(0, 500)")
+    expect(output).to_contain_text("FAILED")
+    assert output.evaluate(LAST_LINE_IS_IN_VIEW)
+
+
+def test_the_conversation_stays_where_it_is_read(visit):
+    go_on = threading.Event()
+    lines = "".join(f"Line {number}\n\n" for number in range(100))
+    page, _ = visit(Reply(f"{lines}End", piece=400, hold_midway=go_on, midway=3))
+    say(page, "Explain")
+    expect(page.get_by_text("Line 80")).to_be_visible()
+    page.get_by_text("Line 80").hover()
+    page.mouse.wheel(0, -9000)
+    expect(page.locator(".item-user")).to_be_in_viewport()
+    go_on.set()
+    finish(page)
+    expect(page.locator(".item-user")).to_be_in_viewport()
+    press(page, "↓ Latest")
+    expect(page.locator(".item-summary")).to_be_in_viewport()
+
+
+def test_a_long_approval_names_its_file_beside_the_buttons(visit):
+    page, _ = visit(calls("write", path="long.txt", content="line\n" * 300), flags=ASK)
+    page.set_viewport_size(PHONE)
+    say(page, "Write")
+    for line in (page.locator(".question .line").last, page.locator(".question .line").nth(100)):
+        line.scroll_into_view_if_needed()
+        expect(page.get_by_text("Change long.txt?")).to_be_in_viewport(ratio=0.9)
+        expect(button(page, "Approve")).to_be_in_viewport(ratio=0.9)
+
+
+def test_a_command_can_be_read_at_phone_width(visit):
+    page, _ = visit(
+        calls("bash", command="true --with --many --more --words --than --fit --on --a --line"), "Ok."
+    )
+    page.set_viewport_size(PHONE)
+    converse(page, "Run")
+    assert page.locator(".item-tool .subject").evaluate("node => node.scrollWidth <= node.clientWidth")
+
+
+def test_a_sub_agents_edit_has_its_diff(visit):
+    page, _ = visit(calls("task", prompt="Fix it."), EDIT, "Fixed.", "Done.")
+    converse(page, "Delegate")
+    expect(page.locator(".item-tool.nested.done .added .code")).to_have_text("    return a + b")
+
+
+def test_bare_addresses_task_lists_and_code_are_rendered(visit):
+    pytest.importorskip("pygments")
+    page, _ = visit("See https://a.example/x_(y).\n\n- [x] done\n- [ ] open\n\n```python\nreturn 'a'\n```")
+    converse(page, "Show")
+    expect(page.locator(".item-text a")).to_have_attribute("href", "https://a.example/x_(y)")
+    expect(page.locator(".item-text li")).to_have_text(["done", "open"])
+    assert [one.is_checked() for one in page.get_by_role("checkbox").all()] == [True, False]
+    expect(page.locator("pre .keyword")).to_have_text("return")
+
+
+def test_the_starting_model_stays_in_the_picker(visit):
+    page, web = visit()
+    say(page, "/model custom/other")
+    expect(page.get_by_label("Model")).to_have_value("custom/other")
+    page.get_by_label("Model").select_option("custom/test-model")
+    wait_until(lambda: web.state()["facts"]["model"] == "custom/test-model")

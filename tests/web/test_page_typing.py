@@ -1,0 +1,146 @@
+"""Nothing that is typed in the page is lost."""
+
+import threading
+
+import pytest
+from fake_provider import HttpError, Reply
+from support import wait_until
+
+from tests.web.page import (
+    ASK,
+    EDIT,
+    box,
+    button,
+    converse,
+    expect,
+    finish,
+    last_request,
+    new_session,
+    press,
+    say,
+    second_tab,
+)
+
+
+def test_a_failed_turn_is_retried_without_a_second_message(visit):
+    page, web = visit(HttpError(401, "Bad key"), "Done.")
+    expect(button(page, "Retry")).to_be_hidden()
+    say(page, "Fix add")
+    expect(page.locator(".item-error")).to_contain_text("Bad key")
+    page.reload()
+    press(page, "Retry")
+    finish(page)
+    assert last_request(web).count("Fix add") == 1
+    expect(page.locator(".item-user")).to_have_text("Fix add")
+    expect(button(page, "Retry")).to_be_hidden()
+
+
+def test_unsent_text_outlives_stop_undo_a_switch_and_a_reload(visit):
+    page, web = visit(Reply(hold=threading.Event()))
+    say(page, "Fix add")
+    wait_until(web.provider.holding.is_set)
+    say(page, "mind the tests")
+    expect(page.locator("#waiting")).to_contain_text("mind the tests")
+    box(page).fill("a draft")
+    press(page, "Stop")
+    press(page, "Undo")
+    expect(page.locator(".item-info")).to_contain_text("Undid")
+    new_session(page)
+    page.reload()
+    press(page, "Not sent · Edit")
+    expect(box(page)).to_have_value("mind the tests\na draft")
+    wait_until(lambda: not web.state()["facts"]["unsent"])
+
+
+@pytest.mark.parametrize("text", ["Look at @data.bin please", "/remembr that tabs are wrong"])
+def test_a_message_that_is_not_taken_comes_back(visit, project, text):
+    (project / "data.bin").write_bytes(b"\0\1\2")
+    page, web = visit()
+    say(page, text)
+    expect(page.locator(".item-error")).to_be_visible()
+    expect(page.locator(".item-user")).to_be_hidden()
+    press(page, "Not sent · Edit")
+    expect(box(page)).to_have_value(text)
+    assert web.provider.requests == []
+
+
+def test_a_reason_outlives_a_reload_and_escape_and_an_answer_elsewhere(visit):
+    page, web = visit(EDIT, "Done.", flags=ASK)
+    say(page, "Fix add")
+    reason = page.get_by_label("Reason for denying")
+    reason.fill("Use sum instead")
+    page.reload()
+    expect(reason).to_have_value("Use sum instead")
+    reason.click()
+    page.keyboard.press("Escape")
+    expect(box(page)).to_be_focused()
+    press(second_tab(page, web), "Approve")
+    finish(page)
+    expect(box(page)).to_have_value("Use sum instead")
+
+
+def test_a_reason_that_was_sent_does_not_come_back(visit):
+    page, web = visit(EDIT, "Left alone.", flags=ASK)
+    say(page, "Fix add")
+    page.get_by_label("Reason for denying").fill("Use sum instead")
+    page.keyboard.press("Enter")
+    finish(page)
+    assert "Use sum instead" in last_request(web)
+    expect(box(page)).to_have_value("")
+
+
+def test_a_draft_outlives_its_tab_and_a_reload_while_it_is_being_sent(visit):
+    page, web = visit()
+    page.route("**/api/send", lambda route: None)
+    say(page, "On the way")
+    expect(box(page)).to_have_value("")
+    page.reload()
+    expect(box(page)).to_have_value("On the way")
+    page.close()
+    expect(box(second_tab(page, web))).to_have_value("On the way")
+
+
+def test_a_killed_program_is_shown_as_ended_with_the_way_back(visit):
+    page, web = visit(Reply(hold=threading.Event()))
+    say(page, "Fix add")
+    wait_until(web.provider.holding.is_set)
+    say(page, "mind the tests")
+    expect(page.locator("#waiting")).to_contain_text("mind the tests")
+    session = web.state()["facts"]["session"]
+    web.process.kill()
+    expect(page.locator("#resume")).to_have_text(f"nanocode --web --resume {session}")
+    expect(page.locator("#status")).to_be_empty()
+    expect(button(page, "Stop")).to_be_hidden()
+    press(page, "Not sent · Edit")
+    expect(box(page)).to_have_value("mind the tests")
+
+
+def test_the_arrow_keys_bring_back_sent_messages_but_replace_no_draft(visit):
+    page, _ = visit("One.", "Two.")
+    converse(page, "First", "Second")
+    for key, text in [("Up", "Second"), ("Up", "First"), ("Down", "Second"), ("Down", "")]:
+        page.keyboard.press(f"Arrow{key}")
+        expect(box(page)).to_have_value(text)
+    box(page).fill("new words")
+    page.keyboard.press("ArrowUp")
+    expect(box(page)).to_have_value("new words")
+
+
+def test_a_file_is_completed_by_any_part_of_its_name(visit, project):
+    (project / "src").mkdir()
+    (project / "src/my types.py").write_text("Kind = int\n")
+    (project / "types.log").touch()
+    (project / ".gitignore").write_text("*.log\n")
+    page, web = visit("Seen.")
+    page.keyboard.type("See @type")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(['@"src/my types.py"'])
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    finish(page)
+    assert "Kind = int" in last_request(web)
+
+
+def test_the_first_message_may_come_from_the_command_line(visit):
+    page, _ = visit("Hello.", flags=["Say hello"])
+    finish(page)
+    expect(page.locator(".item-user")).to_have_text("Say hello")

@@ -141,7 +141,7 @@ def revoke(chat: Chat, body: Json) -> None:
 
 
 def kill(chat: Chat, body: Json) -> None:
-    standing.stop_job(chat.agent, field(body, "job", int))
+    standing.stop_job(chat.agent, field(body, "job", str))
     chat.refresh()
 
 

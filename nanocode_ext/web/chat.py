@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from contextlib import suppress
 
@@ -12,17 +11,15 @@ from nanocode import (
     Ending,
     Event,
     Input,
-    Json,
     Runner,
     Task,
-    Tree,
     is_command,
     new_id,
     resume_as_asked,
 )
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.sessions import Sessions
-from nanocode_ext.web.standing import standing_facts
+from nanocode_ext.web.standing import grants_of, jobs_of
 from nanocode_ext.web.transcript import Transcript
 from nanocode_ext.web.view import View
 
@@ -45,13 +42,14 @@ class Chat:
         self._models = set(app.models())
         self.agent = app.new_agent(on_event=self._on_event)
         self._session, self._head = self.agent.session_id, self.agent.session.head  # As the input began.
-        assert self.agent.workspace.store
-        self.sessions = Sessions(self.agent.workspace.store, self.view)
+        workspace = self.agent.workspace
+        assert workspace.store
+        self.sessions = Sessions(workspace.store, self.view)
         self.runner = Runner(self.agent, self._on_start, self._on_end, self._publish_state)
         self.runner.take_questions(app)
         resume_as_asked(self.agent, app.options, choose=self._leave_choice_to_page)
-        self.view.set(project=app.project.name, status="", unsent={}, turn=self.turn)
-        self.view.set(sandbox=self.agent.workspace.shell.describe())
+        self.view.set(project=app.project.name, status="", unsent={}, jobs=[], sessions=[])
+        self.view.set(sandbox=workspace.shell.describe(), flags=list(workspace.granting_flags))
         self._publish_state()
         self._publish_facts()
         Task(self._find_models)
@@ -71,7 +69,7 @@ class Chat:
     def refresh(self) -> None:
         """Publish what changes without an event: jobs, and what other nanocodes do."""
         with suppress(OSError):  # A file may go while it is listed.
-            self.view.set(**standing_facts(self.agent))
+            self.view.set(grants=grants_of(self.agent), jobs=jobs_of(self.agent))
             self.sessions.publish(growing=self.agent.session_id)
 
     def close(self) -> None:
@@ -161,7 +159,7 @@ class Chat:
         waiting = [{"text": text, "when": "for the next step"} for text in list(self.agent.steering)]
         waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
         state = {"busy": self.runner.is_busy, "question": self.runner.question, "waiting": waiting}
-        self.view.set(**state, mode=self.agent.mode, **standing_facts(self.agent))
+        self.view.set(**state, mode=self.agent.mode, grants=grants_of(self.agent))
 
     def _publish_facts(self) -> None:
         agent, tree = self.agent, self.agent.session.tree()
@@ -178,12 +176,6 @@ class Chat:
             turn=self.turn,
             turns=[{**turn, "prompt": turn["prompt"][:200]} for turn in tree.outline()],
             has_undo=agent.workspace.recorder is not None,
-            can_redo=can_redo(tree),
-            can_retry=getattr(agent, "can_retry", False),
+            can_redo=tree.last_move() is not None,
+            can_retry=agent.can_retry,
         )
-
-
-def can_redo(tree: Tree) -> bool:
-    moves: list[Json] = tree.branch(tree.head)[::-1]
-    since_last_turn = itertools.takewhile(lambda entry: entry["type"] != "turn", moves)
-    return any(str(move.get("left")) in tree.entries for move in since_last_turn)

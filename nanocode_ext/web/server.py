@@ -23,6 +23,7 @@ __all__ = ["serve"]
 STATIC = Path(__file__).parent / "static"
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 BODY_LIMIT = 16_000_000
+REFRESH_SECONDS = 1
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -172,7 +173,7 @@ def serve(app: App) -> None:
         if not app.options.web_no_open:  # On a thread, since some browsers return only when they close.
             threading.Thread(target=webbrowser.open, args=(server.door.file.as_uri(),), daemon=True).start()
         chat.send(app.options.message or "")
-        while not chat.ended.wait(0.5):
+        while not chat.ended.wait(REFRESH_SECONDS):
             chat.refresh()
 
 

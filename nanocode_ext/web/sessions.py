@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import threading
-from contextlib import closing
 from pathlib import Path
 
-from nanocode import Json, Log, Session, SessionStore, Tree, UserError
+from nanocode import Json, Session, SessionStore, Tree, UserError
 from nanocode_ext.web.transcript import Transcript
 from nanocode_ext.web.view import View
 
@@ -35,8 +34,8 @@ class Sessions:
                 self._listed_stamps = stamps
 
     def is_in_use(self, session_id: str) -> bool:
-        with closing(self._log(session_id)) as log:
-            return not log.claim()
+        self.check(session_id)
+        return self._store.is_in_use(session_id)
 
     def rename(self, session_id: str, title: str) -> None:
         self.check(session_id)
@@ -55,7 +54,7 @@ class Sessions:
         if session_id not in (path.stem for path in self._store.paths()):
             raise UserError("That session is no longer there.")
 
-    # ---- A history has no notices, totals or diffs, so the items of a session that was left are kept ----
+    # ---- A history has no notices or totals, so the items of a session that was left are kept ----
 
     def keep_items(self, session_id: str, head: str | None, items: list[Json]) -> None:
         self._left[session_id] = head, items
@@ -66,15 +65,12 @@ class Sessions:
         return items if head_then == head else []
 
     def read(self, session_id: str) -> list[Json]:
-        tree = Tree(self._log(session_id).lines())
+        self.check(session_id)
+        tree = Tree(self._store.best_copy(f"{session_id}.jsonl").read_bytes().split(b"\n"))
         session, view = Session(None, warn=lambda text: None), View()
         session.load(tree, tree.head)
         Transcript(view).show_history(session.messages)
         return [dict(item) for item in self.kept_items(session_id, tree.head) or view.items]
-
-    def _log(self, session_id: str) -> Log:
-        self.check(session_id)
-        return Log(self._store, f"{session_id}.jsonl")
 
 
 def row_of(listed: Json) -> Json:

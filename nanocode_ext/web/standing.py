@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from nanocode import Agent, Job, Json, UserError
+import importlib
+from importlib.util import find_spec
 
-__all__ = ["standing_facts", "stop_job"]
+from nanocode import Agent, Json, UserError
 
+__all__ = ["grants_of", "jobs_of", "stop_job"]
 
-def standing_facts(agent: Agent) -> Json:
-    workspace = agent.workspace
-    return {
-        "grants": [{"scope": one, "is_saved": workspace.grants.is_saved(one)} for one in workspace.grants],
-        "flags": list(workspace.granting_flags),
-        "jobs": [
-            {
-                "id": job.process.pid,
-                "command": agent.mask(job.command),
-                "output": agent.mask(job.output.ends.latest()) if job.output else "",
-            }
-            for job in background_jobs(agent)
-        ],
-    }
+JOBS = "nanocode_ext.jobs"  # Without that extension, the page shows none.
 
 
-def background_jobs(agent: Agent) -> list[Job]:
-    return [job for job in list(agent.workspace.shell.jobs.values()) if job.is_in_background]
+def grants_of(agent: Agent) -> list[Json]:
+    grants = agent.workspace.grants
+    return [{"scope": scope, "is_saved": grants.is_saved(scope)} for scope in grants]
 
 
-def stop_job(agent: Agent, job_id: int) -> None:
-    if not (job := next((job for job in background_jobs(agent) if job.process.pid == job_id), None)):
+def jobs_of(agent: Agent) -> list[Json]:
+    has_run_commands = agent.workspace.shell.has_scratch
+    return importlib.import_module(JOBS).list_jobs(agent) if has_run_commands and find_spec(JOBS) else []
+
+
+def stop_job(agent: Agent, mark: str) -> None:
+    if mark not in (job["mark"] for job in jobs_of(agent)):
         raise UserError("That job has ended already.")
-    agent.workspace.shell.kill(job.process)
+    importlib.import_module(JOBS).stop_job(agent, mark)

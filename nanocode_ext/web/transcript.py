@@ -16,7 +16,6 @@ class Transcript:
         self._view = view
         self._growing: dict[str, Json] = {}  # The text, thinking and output that are still arriving.
         self._calls: dict[str, Json] = {}
-        self._diffs: dict[str, str] = {}  # The history holds none, so they are kept for a redo or rewind.
 
     def show_history(self, messages: Iterable[Message]) -> None:
         with self._view.lock:
@@ -48,7 +47,6 @@ class Transcript:
             elif kind == "tool_output":  # Output without a call is that of the user's own !command.
                 view.update(self._calls.get(event["id"]) or self._growing_item("output"), text=event["text"])
             elif kind == "diff" and (call := self._calls.get(event["id"])):
-                self._diffs[key_of(call)] = event["text"]
                 view.update(call, diff=event["text"])
             elif kind == "tool_result":
                 self._finish_call(event["id"], event)
@@ -93,7 +91,7 @@ class Transcript:
             call,
             state="failed" if failed else "done",
             text=result["content"],
-            diff="" if failed else self._diffs.get(key_of(call), ""),
+            diff=call.get("diff") or str(details.get("diff", "")),  # The stored one may be cut.
             outcome=outcome_of(details),
             is_command="exit_status" in details,
         )
@@ -126,8 +124,3 @@ def outcome_of(details: Json) -> str:
         details.get("exit_status") and f"exit {details['exit_status']}",
     ]
     return " · ".join(str(word) for word in words if word)
-
-
-def key_of(call: Json) -> str:
-    """Some servers number their calls from zero in every session, so an id alone is not enough."""
-    return json.dumps([call["call"], call["arguments"]])

@@ -27,7 +27,7 @@ def visit(browser, project):
     with web_starter(project) as start, context:
 
         def visit(*replies, **options):
-            web, page = start(*replies, **options), context.new_page()
+            web, page = start(*replies, **options).enter(), context.new_page()
             page.goto(web.file_address, wait_until="commit")
             expect(box(page)).to_be_focused()
             return page, web

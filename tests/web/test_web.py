@@ -160,14 +160,14 @@ def test_an_action_for_an_earlier_turn_or_another_session_is_refused(start):
     assert facts["busy"] and not facts["waiting"]
 
 
-def test_only_a_stored_sessions_id_names_a_file_and_only_a_jobs_id_a_process(start, project):
+def test_only_a_stored_sessions_id_names_a_file_and_only_a_jobs_mark_a_process(start, project):
     (project / "mine.jsonl").write_text("{}")
     web = start("One.").enter()
     web.run("First")
     for action in ("switch", "read", "rename", "delete"):
         refusal = web.request("POST", f"/api/{action}", {"id": "../../mine", "title": "x"})
         assert (refusal.status, refusal.text) == (409, "That session is no longer there.")
-    assert web.request("POST", "/api/kill", {"job": web.process.pid}).status == 409
+    assert web.request("POST", "/api/kill", {"job": str(web.process.pid)}).status == 409
     assert (project / "mine.jsonl").exists()
 
 

@@ -1,14 +1,11 @@
 // What outlasts a turn: grants and background jobs. Each has a chip under the message box, and a dialog.
 
-import { button, byId, div, element, plural, replaceKeepingFocus, showOutput, span, visible } from "./dom.js";
+import { button, byId, div, element, plural, replaceKeepingFocus, showOutput, span, updateChildren, visible } from "./dom.js";
 import { act, facts } from "./state.js";
 
 export function startStanding() {
   byId("show-grants").onclick = () => byId("grants").showModal();
-  byId("show-jobs").onclick = () => {
-    byId("jobs").showModal();
-    showJobs();
-  };
+  byId("show-jobs").onclick = () => byId("jobs").showModal();
 }
 
 export function showStanding(changed) {
@@ -38,13 +35,21 @@ function showJobs() {
   byId("show-jobs").hidden = !facts.jobs.length;
   byId("show-jobs").textContent = `${plural(facts.jobs.length, "job")} running`;
   const list = byId("jobs-list");
-  for (const row of [...list.children]) if (!facts.jobs.some(({ id }) => row.id === `job-${id}`)) row.remove();
-  for (const job of facts.jobs) showOutput((byId(`job-${job.id}`) ?? list.appendChild(jobView(job))).lastChild, job.output);
+  for (const row of [...list.children]) if (!facts.jobs.some(({ mark }) => mark === row.id)) row.remove();
+  for (const job of facts.jobs) {
+    const row = byId(job.mark) ?? list.appendChild(jobView(job));
+    updateChildren(row.querySelector(".when"), job.ports.map(portLink));
+    showOutput(row.lastChild, job.output);
+  }
 }
 
-function jobView({ id, command }) {
-  const row = rowView(command, `group ${id}`, button("Stop job", "", () => act("kill", { job: id }, byId("jobs-problem"))));
-  row.id = `job-${id}`;
+function portLink(port) {
+  return element("a", { href: `http://localhost:${port}/`, target: "_blank", rel: "noreferrer" }, `port ${port}`);
+}
+
+function jobView({ mark, command }) {
+  const row = rowView(command, "", button("Stop job", "", () => act("kill", { job: mark }, byId("jobs-problem"))));
+  row.id = mark;
   row.append(element("pre", { className: "output from-end", tabIndex: 0 }));
   return row;
 }

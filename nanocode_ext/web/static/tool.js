@@ -42,7 +42,7 @@ function opensByItself(tool, rows) {
   return !tool.nested && !["read", "grep"].includes(tool.name) && tool.text.split("\n").length <= 8;
 }
 
-// A session from an earlier run has no diffs, so its changes are shown as the model asked for them.
+// An older log has no diffs, so its changes are shown as the model asked for them.
 function changeOf({ name, state, diff, arguments: given }) {
   if (diff) return parseDiff(diff);
   if (state !== "done" || !["edit", "write"].includes(name)) return [];

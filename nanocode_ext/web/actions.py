@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from nanocode import Answer, Json, UserError
-from nanocode_ext.web import standing
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.chat import Chat
 from nanocode_ext.web.markdown import markdown_tree
@@ -141,25 +140,11 @@ def revoke(chat: Chat, body: Json) -> None:
 
 
 def kill(chat: Chat, body: Json) -> None:
-    standing.stop_job(chat.agent, field(body, "job", str))
-    chat.refresh()
+    chat.jobs.stop(field(body, "job", str))
 
 
+OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, forget, paths)
 ACTIONS: dict[str, Callable[[Chat, Json], Json | None]] = {
     f"/api/{action.__name__}": action
-    for action in (
-        changes,
-        send,
-        answer,
-        stop,
-        diff,
-        forget,
-        paths,
-        switch,
-        read,
-        rename,
-        delete,
-        revoke,
-        kill,
-    )
+    for action in (*OF_THE_OPEN_SESSION, switch, read, rename, delete, revoke, kill)
 }

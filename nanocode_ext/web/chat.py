@@ -11,6 +11,7 @@ from nanocode import (
     Ending,
     Event,
     Input,
+    Json,
     Runner,
     Task,
     is_command,
@@ -18,8 +19,8 @@ from nanocode import (
     resume_as_asked,
 )
 from nanocode_ext.web.changes import changed_files
+from nanocode_ext.web.jobs import Jobs
 from nanocode_ext.web.sessions import Sessions
-from nanocode_ext.web.standing import grants_of, jobs_of
 from nanocode_ext.web.transcript import Transcript
 from nanocode_ext.web.view import View
 
@@ -35,8 +36,9 @@ class Chat:
         self.app, self.view, self.ended = app, View(), threading.Event()
         self.turn = new_id()  # Changes when an input starts or ends, so an action can name what it saw.
         self._transcript = Transcript(self.view)
-        self._entry = Input("")
-        self._first_item = 0  # Of the running input.
+        self._line = ""  # Of the running input,
+        self._echo: Json | None = None  # its item, if it was typed,
+        self._first_item = 0  # and where its items begin.
         self._is_unlisted = False
         self._unsent: dict[str, str] = {}
         self._models = set(app.models())
@@ -45,6 +47,7 @@ class Chat:
         workspace = self.agent.workspace
         assert workspace.store
         self.sessions = Sessions(workspace.store, self.view)
+        self.jobs = Jobs(self.agent, self.view)
         self.runner = Runner(self.agent, self._on_start, self._on_end, self._publish_state)
         self.runner.take_questions(app)
         resume_as_asked(self.agent, app.options, choose=self._leave_choice_to_page)
@@ -69,7 +72,8 @@ class Chat:
     def refresh(self) -> None:
         """Publish what changes without an event: jobs, and what other nanocodes do."""
         with suppress(OSError):  # A file may go while it is listed.
-            self.view.set(grants=grants_of(self.agent), jobs=jobs_of(self.agent))
+            self._publish_grants()
+            self.jobs.publish()
             self.sessions.publish(growing=self.agent.session_id)
 
     def close(self) -> None:
@@ -92,10 +96,9 @@ class Chat:
     # ---- What the runner and the agent report ----
 
     def _on_start(self, entry: Input) -> None:
-        self._entry, self._head, self.turn = entry, self.agent.session.head, new_id()
+        self._line, self._head, self.turn = entry.line, self.agent.session.head, new_id()
         self._first_item = len(self.view.items)
-        if entry.echo:
-            self.view.add("user", text=entry.line)
+        self._echo = self.view.add("user", text=entry.line) if entry.echo else None
         self.view.set(busy=True, status="Working", turn=self.turn)
 
     def _on_end(self, ending: Ending) -> None:
@@ -105,9 +108,9 @@ class Chat:
             self.view.add("error", text=f"nanocode failed: {ending.error!r}. The session is saved.")
         self._transcript.end_input(was_stopped=ending.done["reason"] == "interrupted")
         with self.view.lock:
-            if self._was_not_taken(ending):
-                self.view.update(self.view.items[self._first_item], text="")
-                self._unsent[new_id()] = self._entry.line
+            if self._echo and self._was_not_taken(ending):
+                self.view.update(self._echo, text="")
+                self._unsent[new_id()] = self._line
             self._unsent |= {new_id(): text for text in ending.unsent}
             self.view.set(unsent=dict(self._unsent))
         self.turn = new_id()
@@ -115,9 +118,9 @@ class Chat:
 
     def _was_not_taken(self, ending: Ending) -> bool:
         """Whether typed words never reached the history, as when an attachment fails."""
-        line, reason = self._entry.line, ending.done["reason"]
+        line, reason = self._line, ending.done["reason"]
         has_failed = (reason == "error" and " " in line) if is_command(line) else reason != "done"
-        return self._entry.echo and has_failed and self.agent.session.head == self._head
+        return has_failed and self.agent.session.head == self._head
 
     def _on_event(self, event: Event) -> None:
         kind = event["type"]
@@ -133,8 +136,8 @@ class Chat:
         elif kind in ("reply", "tool_result"):
             self.view.set(status="Working", cost=self.agent.usage.cost, usage=dict(self.agent.usage.tokens))
         if kind == "info" and event["kind"] == "diff":
-            self.view.add("changes", files=changed_files(self.agent, self._entry.line.endswith(" last")))
-        elif kind != "info" or self._entry.line.partition(" ")[0] not in SELF_EVIDENT:
+            self.view.add("changes", files=changed_files(self.agent, self._line.endswith(" last")))
+        elif kind != "info" or self._line.partition(" ")[0] not in SELF_EVIDENT:
             self._transcript.show_event(event)
 
     def _show_session(self) -> None:
@@ -150,7 +153,6 @@ class Chat:
             else:
                 self._transcript.show_history(session.messages)
             self._session, self._first_item = session.id, len(view.items)
-            self._entry = self._entry._replace(echo=False)  # Its item is gone.
             for item in recent:
                 if item["kind"] == "notice":
                     view.add(**item)
@@ -159,7 +161,12 @@ class Chat:
         waiting = [{"text": text, "when": "for the next step"} for text in list(self.agent.steering)]
         waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
         state = {"busy": self.runner.is_busy, "question": self.runner.question, "waiting": waiting}
-        self.view.set(**state, mode=self.agent.mode, grants=grants_of(self.agent))
+        self.view.set(**state, mode=self.agent.mode)
+        self._publish_grants()
+
+    def _publish_grants(self) -> None:
+        grants = self.agent.workspace.grants
+        self.view.set(grants=[{"scope": scope, "is_saved": grants.is_saved(scope)} for scope in grants])
 
     def _publish_facts(self) -> None:
         agent, tree = self.agent, self.agent.session.tree()

@@ -87,4 +87,4 @@ def prompts_in(log: Path, changed_at: float) -> list[str]:
             turns = Tree(line for line in file if b'"turn"' in line[:200]).turns
         except UserError:  # A newer nanocode wrote it, as its title says.
             return []
-    return [turn.get("prompt", "")[:200] for turn in turns]
+    return [turn.get("prompt", "")[:200] for turn in turns if turn.get("prompt") != "/retry"]

@@ -32,7 +32,7 @@ LAST_LINE_IS_IN_VIEW = """box => {
 def test_plan_picked_in_mid_reply_holds_and_breaks_no_text(visit, project):
     go_on = threading.Event()
     reply = Reply("I will now edit the file.", calls=EDIT.calls, hold_midway=go_on, midway=2)
-    page, web = visit(reply, "Planned.")
+    page, _ = visit(reply, "Planned.")
     say(page, "Fix add")
     expect(page.locator(".item-text")).to_contain_text("I will")
     page.get_by_label("Mode", exact=True).select_option("plan")
@@ -76,14 +76,31 @@ def test_a_grant_is_shown_in_later_sessions_and_can_be_taken_back(visit, choice,
 
 def test_a_job_is_shown_with_its_output_and_can_be_stopped(visit, project):
     serve = "(until [ -e go ]; do sleep 0.05; done; echo listening | tr a-z A-Z; sleep 600) &"
-    page, web = visit(calls("bash", command=serve), "Started.")
+    page, _ = visit(calls("bash", command=serve), "Started.")
     converse(page, "Serve")
     press(page, "1 job running")
     (project / "go").touch()
     expect(page.locator("#jobs .output")).to_have_text("LISTENING")
     press(page, "Stop job")
     expect(page.locator("#jobs-list")).to_be_empty()
-    assert not web.state()["facts"]["jobs"]
+    expect(page.locator(".item-notice")).to_contain_text("A background job has ended")
+
+
+def test_without_undo_its_buttons_are_gone_and_a_question_may_have_several_lines(visit, project):
+    (project / ".nanocode/extensions").mkdir(parents=True)
+    (project / ".nanocode/extensions/mine.py").write_text(
+        "def setup(app):\n"
+        "    app.extensions.recorders.clear()\n"
+        "    app.command('sweep', lambda *_: str(app.confirm('These changed:\\n  a.py\\nTake it back?')))\n"
+    )
+    page, _ = visit(EDIT, "Done.", flags=["--trust"])
+    converse(page, "Fix add")
+    expect(button(page, "Undo").or_(button(page, "Changes"))).to_have_count(0)
+    say(page, "/sweep")
+    expect(page.locator(".question pre")).to_have_text("These changed:\n  a.py")
+    expect(page.locator(".question h2")).to_have_text("Take it back?")
+    press(page, "No")
+    expect(page.locator(".item-info")).to_have_text("False")
 
 
 def test_a_stopped_reply_is_marked_as_discarded(visit):

@@ -30,6 +30,7 @@ export async function enter() {
 // Passes on each change until the token is refused.
 export async function follow(onChanges, onSilence) {
   let since = 0;
+  let failures = 0;
   let request;
   // A browser allows six connections to a server, so a hidden tab does not hold one open.
   document.addEventListener("visibilitychange", () => request.abort());
@@ -41,12 +42,12 @@ export async function follow(onChanges, onSilence) {
     } catch (error) {
       if (error.status === 401) return;
       if (error.name === "AbortError") continue;
-      onSilence();
+      if (failures++) onSilence(); // A reload, too, breaks one request off.
       since = 0;
-      await pause(1000);
+      await pause(500);
       continue;
     }
-    since = changes.version;
+    [since, failures] = [changes.version, 0];
     onChanges(changes);
     await pause(document.hidden ? 1000 : 40);
   }

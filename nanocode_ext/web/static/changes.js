@@ -37,7 +37,7 @@ export function filesView(files) {
   let room = UNFOLDED_LINES;
   const views = files.map((file) => {
     const lines = file.added + file.removed;
-    return fileView(file, file.diff && lines <= SHORT_FILE && (room -= lines + 6) >= 0);
+    return fileView(file, lines > 0 && lines <= SHORT_FILE && (room -= lines + 6) >= 0);
   });
   return [div("total", plural(files.length, "file"), countsView(sum("added"), sum("removed"))), ...views];
 }
@@ -45,9 +45,9 @@ export function filesView(files) {
 function fileView(file, open) {
   const marks = [file.status !== "changed" && file.status, file.is_binary && "binary"].filter(Boolean);
   const name = span("file", visible(file.old_path ? `${file.old_path} → ${file.path}` : file.path));
-  const counts = file.diff && countsView(file.added, file.removed);
+  const counts = file.added + file.removed > 0 && countsView(file.added, file.removed);
   const summary = element("summary", {}, name, marks.map((mark) => span(`badge ${mark}`, mark)), counts);
-  const view = element("details", { className: "change", open: Boolean(open) }, summary);
+  const view = element("details", { className: "change", open }, summary);
   // Rows are made when they are first seen, as a lock file has many thousands.
   const fill = () => view.open && view.lastChild === summary && view.append(diffView(rowsOfFile(file)));
   view.ontoggle = fill;
@@ -55,8 +55,8 @@ function fileView(file, open) {
   return view;
 }
 
-function rowsOfFile({ diff, remark, is_binary, lines_left_out }) {
+function rowsOfFile({ diff, remark, lines_left_out }) {
   const remarks = [remark, lines_left_out && `Too long to show: ${plural(lines_left_out, "more line")}`].filter(Boolean);
-  if (!diff && !remark) remarks.push(is_binary ? "Binary content is not shown." : "No lines changed.");
+  if (!diff && !remark) remarks.push("No lines changed.");
   return [...(diff ? parseDiff(diff) : []), ...remarks.map((text) => ({ kind: "remark", text: visible(text) }))];
 }

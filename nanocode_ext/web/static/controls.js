@@ -23,7 +23,7 @@ export function startControls() {
   };
   byId("resume").after(copyButton(byId("resume")));
   addEventListener("keydown", (event) => {
-    const isTaken = event.defaultPrevented || event.isComposing || document.querySelector("dialog[open]");
+    const isTaken = event.defaultPrevented || event.isComposing || document.querySelector("dialog[open], .sidebar-open");
     if (event.key === "Escape" && !isTaken && facts.busy && !facts.reading) act("stop", here());
   });
 }

@@ -47,7 +47,7 @@ function choicesFor(question) {
   const always = !question.saves && choice(`Always allow ${scope}`, "", { allow: true, always: true });
   if (always) always.title = "Until nanocode ends";
   const approve = choice(question.saves ? "Allow once" : "Approve", "primary", { allow: true });
-  return [reasonField(question), choice("Deny", "", { allow: false }), save, always, approve];
+  return [reasonField(question), choice("Deny", "", { allow: false }), always, save, approve];
 }
 
 function reasonField(question) {

@@ -115,6 +115,18 @@ def test_a_killed_program_is_shown_as_ended_with_the_way_back(visit):
     expect(box(page)).to_have_value("mind the tests")
 
 
+def test_a_waiting_message_outlives_a_restart_on_the_same_port(visit):
+    page, web = visit(Reply(hold=threading.Event()))
+    say(page, "Fix add")
+    wait_until(web.provider.holding.is_set)
+    say(page, "mind the tests")
+    expect(page.locator("#waiting")).to_contain_text("mind the tests")
+    web.process.kill()
+    web.process.wait()
+    visit(flags=["--web-port", str(web.port)])
+    expect(box(page)).to_have_value("mind the tests")
+
+
 def test_the_arrow_keys_bring_back_sent_messages_but_replace_no_draft(visit):
     page, _ = visit("One.", "Two.")
     converse(page, "First", "Second")

@@ -5,7 +5,7 @@ import { startChanges } from "./changes.js";
 import { startComposer } from "./composer.js";
 import { showControls, startControls } from "./controls.js";
 import { byId } from "./dom.js";
-import { showPending } from "./pending.js";
+import { movePendingToDraft, showPending } from "./pending.js";
 import { showQuestion } from "./question.js";
 import { goToEnd, keepAtEnd, startScrolling } from "./scrolling.js";
 import { showSessions, startSessions } from "./sessions.js";
@@ -43,6 +43,7 @@ function showEnded() {
 addEventListener("hashchange", () => location.reload()); // A new link, pasted into a tab that is open.
 await enter();
 await follow(showChanges, showEnded);
+if (facts.session) movePendingToDraft();
 byId("app").hidden = true;
 byId("locked").hidden = false;
 addEventListener("storage", ({ key }) => key === "token" && location.reload()); // Another tab was let in.

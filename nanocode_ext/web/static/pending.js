@@ -10,6 +10,12 @@ export function showPending(changed) {
   if (changed.waiting || "has_ended" in changed) byId("waiting").replaceChildren(...facts.waiting.map(waitingView));
 }
 
+// For when the server that held them has been replaced by another.
+export function movePendingToDraft() {
+  offerText([...Object.values(facts.unsent), ...facts.waiting.map(({ text }) => text)].join("\n"));
+  setFacts({ unsent: {}, waiting: [], has_ended: false });
+}
+
 const bubble = (text, ...controls) => div("item item-unsent", span("plain", visible(text)), ...controls);
 
 function waitingView({ text, when }) {

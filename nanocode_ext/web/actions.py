@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from nanocode import Answer, Json, UserError
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.chat import Chat
 from nanocode_ext.web.markdown import markdown_tree
-from nanocode_ext.web.mentions import matching_paths
+from nanocode_ext.web.mentions import matching_paths, save_upload
 
 __all__ = ["ACTIONS", "Refusal", "field"]
 
@@ -87,6 +88,14 @@ def paths(chat: Chat, body: Json) -> Json:
     return {"paths": matching_paths(chat.agent, field(body, "part", str))}
 
 
+def upload(chat: Chat, body: Json) -> Json:
+    try:
+        data = base64.b64decode(field(body, "data", str), validate=True)
+    except ValueError:
+        raise Refusal(400, "The request needs 'data' in base64.") from None
+    return {"path": save_upload(chat.agent, field(body, "name", str), data)}
+
+
 # ---- Other sessions. The id "" stands for a new one ----
 
 
@@ -143,7 +152,7 @@ def kill(chat: Chat, body: Json) -> None:
     chat.jobs.stop(field(body, "job", str))
 
 
-OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, forget, paths)
+OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, forget, paths, upload)
 ACTIONS: dict[str, Callable[[Chat, Json], Json | None]] = {
     f"/api/{action.__name__}": action
     for action in (*OF_THE_OPEN_SESSION, switch, read, rename, delete, revoke, kill)

@@ -1,14 +1,16 @@
-"""The project's files that fit what is typed after an @."""
+"""Files for a message to name after an @: the project's, and those pasted into the page."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
 import os
+import re
+import tempfile
 
 from nanocode import Agent, walk
 
-__all__ = ["matching_paths"]
+__all__ = ["matching_paths", "save_upload"]
 
 LOOKED_AT = 30_000
 OFFERED = 20
@@ -24,3 +26,12 @@ def matching_paths(agent: Agent, part: str) -> list[str]:
     return heapq.nsmallest(
         OFFERED, fitting, key=lambda name: (part not in os.path.basename(name).lower(), len(name), name)
     )
+
+
+def save_upload(agent: Agent, name: str, data: bytes) -> str:
+    """In the agent's scratch folder, which the model can read and which goes when nanocode ends."""
+    plain_name = re.sub(r"[^\w.-]", "_", name)[-60:]
+    handle, path = tempfile.mkstemp(f"-{plain_name}", "", agent.workspace.shell.scratch)
+    with open(handle, "wb") as file:
+        file.write(data)
+    return path

@@ -1,5 +1,6 @@
 """Nothing that is typed in the page is lost."""
 
+import re
 import threading
 
 import pytest
@@ -150,6 +151,23 @@ def test_a_file_is_completed_by_any_part_of_its_name(visit, project):
     page.keyboard.press("Enter")
     finish(page)
     assert "Kind = int" in last_request(web)
+
+
+def test_a_pasted_file_joins_the_draft_and_reaches_the_model(visit):
+    page, web = visit("Seen.")
+    box(page).fill("Explain")
+    box(page).evaluate(
+        """box => {
+            const clipboardData = new DataTransfer();
+            clipboardData.items.add(new File(["a stack trace"], '../my "crash".log'));
+            box.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+        }"""
+    )
+    expect(box(page)).to_have_value(re.compile(r'Explain @".*-\.\._my__crash_\.log" '))
+    page.reload()
+    press(page, "Send")
+    finish(page)
+    assert "a stack trace" in last_request(web)
 
 
 def test_the_first_message_may_come_from_the_command_line(visit):

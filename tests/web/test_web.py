@@ -132,6 +132,7 @@ def test_a_bad_request_is_told_why(start):
         assert "JSON object" in web.request("POST", "/api/send", body).text
     assert "'text'" in web.request("POST", "/api/send", {"text": 1, "echo": True}).text
     assert web.request("POST", "/api/send", **{"Content-Length": "99000000"}).status == 413
+    assert "base64" in web.request("POST", "/api/upload", {"name": "a", "data": "é"}).text
     assert web.request("POST", "/api/other", {}).status == 404
 
 

@@ -5,6 +5,7 @@ import { startChanges } from "./changes.js";
 import { startComposer } from "./composer.js";
 import { showControls, startControls } from "./controls.js";
 import { byId } from "./dom.js";
+import { startPasting } from "./pasting.js";
 import { movePendingToDraft, showPending } from "./pending.js";
 import { showQuestion } from "./question.js";
 import { goToEnd, keepAtEnd, startScrolling } from "./scrolling.js";
@@ -16,8 +17,14 @@ import { markAsked, showItems } from "./transcript.js";
 
 function start() {
   byId("app").hidden = false;
-  const starters = [startScrolling, startComposer, startControls, startSessions, startSwitching, startChanges, startStanding];
-  for (const startPart of starters) startPart();
+  startScrolling();
+  startComposer();
+  startPasting();
+  startControls();
+  startSessions();
+  startSwitching();
+  startChanges();
+  startStanding();
   resumeReading();
 }
 

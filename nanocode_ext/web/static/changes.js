@@ -24,11 +24,11 @@ export function startChanges() {
 
 async function load() {
   const scope = byId("changes-scope").value;
-  byId("changes-list").replaceChildren();
+  byId("changes-list").replaceChildren(div("total", "Comparing…"));
   const reply = await act("diff", { session: facts.session, last: scope === "last" }, byId("changes-problem"));
-  if (!reply || scope !== byId("changes-scope").value) return;
+  if (scope !== byId("changes-scope").value) return;
   const later = facts.busy ? [div("total", "The running turn's changes are added when it ends.")] : [];
-  byId("changes-list").replaceChildren(...later, ...filesView(reply.files));
+  byId("changes-list").replaceChildren(...(reply ? [...later, ...filesView(reply.files)] : []));
 }
 
 export function filesView(files) {

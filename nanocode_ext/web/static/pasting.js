@@ -1,0 +1,35 @@
+// A pasted or dropped file is saved by the server and named in the message, so that a draft stays plain text.
+
+import { byId } from "./dom.js";
+import { act } from "./state.js";
+
+const BYTE_LIMIT = 10_000_000;
+
+export function startPasting() {
+  const takeFiles = (event, { files }) => {
+    if (!files.length) return;
+    event.preventDefault();
+    for (const file of files) attach(file);
+  };
+  // A word processor offers a picture of the text beside the text.
+  byId("message").onpaste = (event) => {
+    if (!event.clipboardData.getData("text")) takeFiles(event, event.clipboardData);
+  };
+  addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
+}
+
+function attach(file) {
+  const refuse = () => (byId("problem").textContent = "Only files of up to 10 MB can be attached here. Use @path.");
+  if (file.size > BYTE_LIMIT) return refuse();
+  const reader = Object.assign(new FileReader(), { onerror: refuse });
+  reader.onload = async () => {
+    const saved = await act("upload", { name: file.name, data: reader.result.split(",").at(-1) });
+    if (!saved) return;
+    const box = byId("message");
+    box.setRangeText(` @"${saved.path}" `, box.selectionEnd, box.selectionEnd, "end");
+    box.focus();
+    box.dispatchEvent(new Event("input"));
+  };
+  reader.readAsDataURL(file);
+}

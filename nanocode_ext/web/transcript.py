@@ -117,10 +117,11 @@ class Transcript:
 
 def outcome_of(details: Json) -> str:
     """A few words beside a call's name."""
+    status = details.get("exit_status") or 0
     words = [
         details.get("summary"),
         details.get("declined") and "denied",
         details.get("held_back") and "held back",
-        details.get("exit_status") and f"exit {details['exit_status']}",
+        status and ("killed" if status < 0 else f"exit {status}"),
     ]
     return " · ".join(str(word) for word in words if word)

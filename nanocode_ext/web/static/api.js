@@ -11,7 +11,12 @@ const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 
 export async function post(action, body = {}, signal = null) {
   const headers = { "Content-Type": "application/json", Authorization: `Bearer ${localStorage.token}` };
-  const response = await fetch(`/api/${action}`, { method: "POST", headers, body: JSON.stringify(body), signal });
+  const response = await fetch(`/api/${action}`, {
+    method: "POST",
+    headers,
+    body: JSON.stringify(body),
+    signal,
+  });
   if (!response.ok) throw new Refused(response.status, await response.text());
   return response.json();
 }

@@ -29,10 +29,13 @@ function start() {
 }
 
 onFacts((changed) => {
-  for (const show of [showControls, showSessions, showReading, showQuestion, showPending, showStanding]) show(changed);
+  for (const show of [showControls, showSessions, showReading, showQuestion, showPending, showStanding])
+    show(changed);
   markAsked(facts.question?.id);
   const shown = byId(facts.reading ? "reading" : "transcript");
-  byId("welcome").hidden = Boolean(shown.querySelector(":is(.item-user, .item-text, .item-note):not([hidden])"));
+  byId("welcome").hidden = Boolean(
+    shown.querySelector(":is(.item-user, .item-text, .item-note):not([hidden])"),
+  );
   keepAtEnd();
 });
 

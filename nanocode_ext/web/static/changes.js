@@ -25,7 +25,11 @@ export function startChanges() {
 async function load() {
   const scope = byId("changes-scope").value;
   byId("changes-list").replaceChildren(div("total", "Comparing…"));
-  const reply = await act("diff", { session: facts.session, last: scope === "last" }, byId("changes-problem"));
+  const reply = await act(
+    "diff",
+    { session: facts.session, last: scope === "last" },
+    byId("changes-problem"),
+  );
   if (scope !== byId("changes-scope").value) return;
   const later = facts.busy ? [div("total", "The running turn's changes are added when it ends.")] : [];
   byId("changes-list").replaceChildren(...(reply ? [...later, ...filesView(reply.files)] : []));
@@ -46,7 +50,13 @@ function fileView(file, open) {
   const marks = [file.status !== "changed" && file.status, file.is_binary && "binary"].filter(Boolean);
   const name = span("file", visible(file.old_path ? `${file.old_path} → ${file.path}` : file.path));
   const counts = file.added + file.removed > 0 && countsView(file.added, file.removed);
-  const summary = element("summary", {}, name, marks.map((mark) => span(`badge ${mark}`, mark)), counts);
+  const summary = element(
+    "summary",
+    {},
+    name,
+    marks.map((mark) => span(`badge ${mark}`, mark)),
+    counts,
+  );
   const view = element("details", { className: "change", open }, summary);
   // Rows are made when they are first seen, as a lock file has many thousands.
   const fill = () => view.open && view.lastChild === summary && view.append(diffView(rowsOfFile(file)));
@@ -56,7 +66,13 @@ function fileView(file, open) {
 }
 
 function rowsOfFile({ diff, remark, lines_left_out }) {
-  const remarks = [remark, lines_left_out && `Too long to show: ${plural(lines_left_out, "more line")}`].filter(Boolean);
+  const remarks = [
+    remark,
+    lines_left_out && `Too long to show: ${plural(lines_left_out, "more line")}`,
+  ].filter(Boolean);
   if (!diff && !remark) remarks.push("No lines changed.");
-  return [...(diff ? parseDiff(diff) : []), ...remarks.map((text) => ({ kind: "remark", text: visible(text) }))];
+  return [
+    ...(diff ? parseDiff(diff) : []),
+    ...remarks.map((text) => ({ kind: "remark", text: visible(text) })),
+  ];
 }

@@ -25,7 +25,9 @@ export async function suggest() {
 function commandsFor(typed) {
   if (!/^\/[\w:-]*$/.test(typed)) return [];
   const all = Object.entries({ ...facts.commands, q: "Quit nanocode" });
-  return all.map(([name, help]) => ({ typed, text: `/${name}`, help })).filter(({ text }) => text.startsWith(typed));
+  return all
+    .map(([name, help]) => ({ typed, text: `/${name}`, help }))
+    .filter(({ text }) => text.startsWith(typed));
 }
 
 // Says whether the key was for the list.
@@ -59,6 +61,11 @@ function rowView(match, at) {
     event.preventDefault();
     take(match);
   };
-  const properties = { id: `completion-${at}`, role: "option", ariaSelected: String(at === chosen), onmousedown };
+  const properties = {
+    id: `completion-${at}`,
+    role: "option",
+    ariaSelected: String(at === chosen),
+    onmousedown,
+  };
   return element("li", properties, span("name", visible(match.text)), span("subject", match.help));
 }

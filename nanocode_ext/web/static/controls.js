@@ -23,7 +23,8 @@ export function startControls() {
   };
   byId("resume").after(copyButton(byId("resume")));
   addEventListener("keydown", (event) => {
-    const isTaken = event.defaultPrevented || event.isComposing || document.querySelector("dialog[open], .sidebar-open");
+    const isTaken =
+      event.defaultPrevented || event.isComposing || document.querySelector("dialog[open], .sidebar-open");
     if (event.key === "Escape" && !isTaken && facts.busy && !facts.reading) act("stop", here());
   });
 }
@@ -59,7 +60,9 @@ function showHeader() {
   const last = facts.turns.findLast((turn) => turn.current);
   const isAway = Boolean(facts.reading) || facts.has_ended;
   const canAct = !isAway && !facts.busy;
-  byId("undo").title = last ? `Take back “${visible(last.prompt)}”, files and conversation` : "Nothing to undo";
+  byId("undo").title = last
+    ? `Take back “${visible(last.prompt)}”, files and conversation`
+    : "Nothing to undo";
   byId("undo").hidden = byId("show-changes").hidden = !facts.has_undo;
   // Not `disabled`, which would drop the keyboard's focus each time a command runs.
   byId("undo").ariaDisabled = String(!(canAct && last));

@@ -30,7 +30,11 @@ export function parseDiff(text) {
 export const rowsOf = (text, kind) => linesOf(text).map((line) => ({ kind, text: line }));
 
 export function countsView(added, removed) {
-  return span("size", span("plus", `+${added.toLocaleString("en")}`), span("minus", ` −${removed.toLocaleString("en")}`));
+  return span(
+    "size",
+    span("plus", `+${added.toLocaleString("en")}`),
+    span("minus", ` −${removed.toLocaleString("en")}`),
+  );
 }
 
 export function diffView(rows) {

@@ -6,7 +6,8 @@ export function markdownNode(node) {
   if (typeof node === "string") return document.createTextNode(visible(node));
   const made = element(node.tag, {}, node.children.map(markdownNode));
   // The title shows where a link really leads.
-  if (node.href) Object.assign(made, { href: node.href, title: node.href, target: "_blank", rel: "noreferrer" });
+  if (node.href)
+    Object.assign(made, { href: node.href, title: node.href, target: "_blank", rel: "noreferrer" });
   if (node.start !== undefined) made.start = node.start;
   if (node.align || node.colour) made.className = node.align ?? node.colour;
   if (node.checked !== undefined) {

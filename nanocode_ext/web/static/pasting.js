@@ -15,12 +15,16 @@ export function startPasting() {
   byId("message").onpaste = (event) => {
     if (!event.clipboardData.getData("text")) takeFiles(event, event.clipboardData);
   };
-  addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  addEventListener(
+    "dragover",
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
   addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
 }
 
 function attach(file) {
-  const refuse = () => (byId("problem").textContent = "Only files of up to 10 MB can be attached here. Use @path.");
+  const refuse = () =>
+    (byId("problem").textContent = "Only files of up to 10 MB can be attached here. Use @path.");
   if (file.size > BYTE_LIMIT) return refuse();
   const reader = Object.assign(new FileReader(), { onerror: refuse });
   reader.onload = async () => {

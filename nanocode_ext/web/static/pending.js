@@ -7,7 +7,8 @@ import { facts, setFacts } from "./state.js";
 
 export function showPending(changed) {
   if (changed.unsent) byId("unsent").replaceChildren(...Object.entries(facts.unsent).map(unsentView));
-  if (changed.waiting || "has_ended" in changed) byId("waiting").replaceChildren(...facts.waiting.map(waitingView));
+  if (changed.waiting || "has_ended" in changed)
+    byId("waiting").replaceChildren(...facts.waiting.map(waitingView));
 }
 
 // For when the server that held them has been replaced by another.
@@ -19,7 +20,10 @@ export function movePendingToDraft() {
 const bubble = (text, ...controls) => div("item item-unsent", span("plain", visible(text)), ...controls);
 
 function waitingView({ text, when }) {
-  return bubble(text, facts.has_ended ? button("Not sent · Edit", "quiet", () => offerText(text)) : span("when", when));
+  return bubble(
+    text,
+    facts.has_ended ? button("Not sent · Edit", "quiet", () => offerText(text)) : span("when", when),
+  );
 }
 
 function unsentView([key, text]) {
@@ -28,5 +32,9 @@ function unsentView([key, text]) {
     setFacts({ unsent: Object.fromEntries(Object.entries(facts.unsent).filter(([other]) => other !== key)) });
     post("forget", { key }).catch(() => {}); // A server that has ended has forgotten it too.
   };
-  return bubble(text, button("Not sent · Edit", "quiet", () => drop(text)), button("Discard", "quiet faint", () => drop("")));
+  return bubble(
+    text,
+    button("Not sent · Edit", "quiet", () => drop(text)),
+    button("Discard", "quiet faint", () => drop("")),
+  );
 }

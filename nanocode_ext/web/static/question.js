@@ -27,11 +27,18 @@ export function showQuestion(changed) {
 function questionView(question) {
   const lines = visible(question.title).split("\n");
   const title = question.detail ? lines.join(" ") : lines.pop(); // The lines before it are then the detail.
-  const detail = question.detail ? detailView(question) : lines.length && element("pre", {}, lines.join("\n"));
+  const detail = question.detail
+    ? detailView(question)
+    : lines.length && element("pre", {}, lines.join("\n"));
   const choices = element("fieldset", { disabled: true }, choicesFor(question));
   setTimeout(() => (choices.disabled = false), GUARD_MILLISECONDS);
   const properties = { className: "question", ariaLabel: "Approval needed" };
-  return element("section", properties, detail && div("detail", detail), div("decision", element("h2", {}, title), choices));
+  return element(
+    "section",
+    properties,
+    detail && div("detail", detail),
+    div("decision", element("h2", {}, title), choices),
+  );
 }
 
 function detailView({ kind, detail }) {
@@ -51,7 +58,10 @@ function choicesFor(question) {
 }
 
 function reasonField(question) {
-  const field = element("input", { placeholder: "If not, what instead? (optional)", ariaLabel: "Reason for denying" });
+  const field = element("input", {
+    placeholder: "If not, what instead? (optional)",
+    ariaLabel: "Reason for denying",
+  });
   field.value = recall("reason", NO_REASON).text;
   field.oninput = () => remember("reason", { key: keyOf(question), text: field.value });
   field.onkeydown = (event) => {

@@ -28,19 +28,36 @@ export function showSessions(changed) {
 
 function showList() {
   const wanted = filter.value.trim().toLowerCase();
-  const fitting = facts.sessions.filter(({ id, title, latest }) => `${id} ${title} ${latest}`.toLowerCase().includes(wanted));
+  const fitting = facts.sessions.filter(({ id, title, latest }) =>
+    `${id} ${title} ${latest}`.toLowerCase().includes(wanted),
+  );
   replaceKeepingFocus(byId("sessions"), fitting.map(sessionView));
 }
 
 function sessionView({ id, title, time, turns, latest }) {
   const about = span("when", [when(time), plural(turns, "turn"), id.split("-").at(-1)].join(" · "));
   const isOpen = id === facts.session;
-  const label = [span("title", titleOf(id)), latest && !isOpen && span("latest", `Last: ${visible(latest)}`), about];
-  const properties = { id: `session-${id}`, className: "session", title: visible(title), onclick: () => choose(id) };
+  const label = [
+    span("title", titleOf(id)),
+    latest && !isOpen && span("latest", `Last: ${visible(latest)}`),
+    about,
+  ];
+  const properties = {
+    id: `session-${id}`,
+    className: "session",
+    title: visible(title),
+    onclick: () => choose(id),
+  };
   const row = element("button", properties, label);
   if (id === (facts.reading?.id ?? facts.session)) row.ariaCurrent = "true";
-  const more = button("⋯", "quiet more", () => offerRename(id, title), { id: `more-${id}`, ariaLabel: "Rename or delete" });
-  const tree = isOpen && !facts.reading && element("ol", { className: "tree", ariaLabel: "Turns" }, facts.turns.map(turnView));
+  const more = button("⋯", "quiet more", () => offerRename(id, title), {
+    id: `more-${id}`,
+    ariaLabel: "Rename or delete",
+  });
+  const tree =
+    isOpen &&
+    !facts.reading &&
+    element("ol", { className: "tree", ariaLabel: "Turns" }, facts.turns.map(turnView));
   return element("li", { className: isOpen ? "open" : "" }, div("row", row, more), tree);
 }
 
@@ -93,7 +110,8 @@ function offerRename(id, title) {
     finish("rename", { id, title: field.value });
   };
   byId("manage-cancel").onclick = () => dialog.close();
-  remove.onclick = () => confirm(`Delete “${titleOf(id)}” for good? Your files stay as they are.`) && finish("delete", { id });
+  remove.onclick = () =>
+    confirm(`Delete “${titleOf(id)}” for good? Your files stay as they are.`) && finish("delete", { id });
   dialog.showModal();
   field.select();
 }

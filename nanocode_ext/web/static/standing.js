@@ -1,6 +1,17 @@
 // What outlasts a turn: grants and background jobs. Each has a chip under the message box, and a dialog.
 
-import { button, byId, div, element, plural, replaceKeepingFocus, showOutput, span, updateChildren, visible } from "./dom.js";
+import {
+  button,
+  byId,
+  div,
+  element,
+  plural,
+  replaceKeepingFocus,
+  showOutput,
+  span,
+  updateChildren,
+  visible,
+} from "./dom.js";
 import { act, facts } from "./state.js";
 
 export function startStanding() {
@@ -15,7 +26,9 @@ export function showStanding(changed) {
 
 function showGrants() {
   const allowed = [...facts.flags, ...facts.grants.map(({ scope }) => scope)];
-  byId("show-grants").textContent = allowed.length ? `Always allowed: ${visible(allowed.join(", "))}` : "Permissions";
+  byId("show-grants").textContent = allowed.length
+    ? `Always allowed: ${visible(allowed.join(", "))}`
+    : "Permissions";
   byId("show-grants").classList.toggle("granted", allowed.length > 0);
   byId("sandbox").textContent = visible(facts.sandbox);
   const flags = facts.flags.map((flag) => rowView(flag, "by a flag"));
@@ -27,7 +40,9 @@ function rowView(name, about, control) {
 }
 
 function grantView({ scope, is_saved }) {
-  const revoke = button("Take back", "", () => act("revoke", { scope }, byId("grants-problem")), { id: `grant-${scope}` });
+  const revoke = button("Take back", "", () => act("revoke", { scope }, byId("grants-problem")), {
+    id: `grant-${scope}`,
+  });
   return rowView(scope, is_saved ? "saved for this project" : "until nanocode ends", revoke);
 }
 
@@ -44,11 +59,19 @@ function showJobs() {
 }
 
 function portLink(port) {
-  return element("a", { href: `http://localhost:${port}/`, target: "_blank", rel: "noreferrer" }, `port ${port}`);
+  return element(
+    "a",
+    { href: `http://localhost:${port}/`, target: "_blank", rel: "noreferrer" },
+    `port ${port}`,
+  );
 }
 
 function jobView({ mark, command }) {
-  const row = rowView(command, "", button("Stop job", "", () => act("kill", { job: mark }, byId("jobs-problem"))));
+  const row = rowView(
+    command,
+    "",
+    button("Stop job", "", () => act("kill", { job: mark }, byId("jobs-problem"))),
+  );
   row.id = mark;
   row.append(element("pre", { className: "output from-end", tabIndex: 0 }));
   return row;

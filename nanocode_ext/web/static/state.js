@@ -31,7 +31,8 @@ export async function act(action, body, problem = byId("problem")) {
   try {
     return await post(action, body);
   } catch (error) {
-    problem.textContent = error instanceof Refused ? visible(error.message) : "Nothing was sent: nanocode is not answering.";
+    problem.textContent =
+      error instanceof Refused ? visible(error.message) : "Nothing was sent: nanocode is not answering.";
     return null;
   }
 }

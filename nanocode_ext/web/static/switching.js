@@ -39,7 +39,8 @@ export async function sessionToSendTo() {
   await switching;
   if (!facts.reading) return facts.session;
   const session = await switchTo(facts.reading.id);
-  if (!session) byId("problem").textContent ||= "Not sent, as this session cannot go on yet. Your message is kept.";
+  if (!session)
+    byId("problem").textContent ||= "Not sent, as this session cannot go on yet. Your message is kept.";
   return session;
 }
 

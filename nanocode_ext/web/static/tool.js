@@ -13,9 +13,15 @@ export function showTool(node, tool) {
   const rows = changeOf(tool);
   const subject = subjectOf(tool.arguments);
   const mark = element("span", { className: "mark", role: "img", ariaLabel: tool.state });
-  updateChildren(summary, [mark, span("name", visible(tool.name)), span("subject", subject.slice(0, SUBJECT_LIMIT)), sizeOf(tool, rows)]);
+  updateChildren(summary, [
+    mark,
+    span("name", visible(tool.name)),
+    span("subject", subject.slice(0, SUBJECT_LIMIT)),
+    sizeOf(tool, rows),
+  ]);
 
-  const isSaidInFull = Object.keys(tool.arguments).length <= 1 && subject.length <= SUBJECT_LIMIT && !subject.includes("\n");
+  const isSaidInFull =
+    Object.keys(tool.arguments).length <= 1 && subject.length <= SUBJECT_LIMIT && !subject.includes("\n");
   updateChildren(given, rows.length ? [diffView(rows)] : isSaidInFull ? [] : [argumentsView(tool.arguments)]);
   node.dataset.call = tool.call;
   if (!node.dataset.chosen) node.open = opensByItself(tool, rows);

@@ -28,7 +28,8 @@ export function markAsked(callId) {
 }
 
 function newElement({ kind, text }) {
-  const folds = ["tool", "thinking", "note"].includes(kind) || (kind === "user" && text.length > LONG_MESSAGE);
+  const folds =
+    ["tool", "thinking", "note"].includes(kind) || (kind === "user" && text.length > LONG_MESSAGE);
   if (!folds) return element("div", kind === "error" ? { role: "alert" } : {});
   const details = element("details", {}, element("summary"), div("body"));
   details.firstChild.onclick = () => (details.dataset.chosen = "yes");
@@ -43,7 +44,10 @@ function contentOf(item) {
 }
 
 function summaryOf({ files, usage, cost, window_used }) {
-  const figures = span("figures", [usageText(usage), costText(cost), `window ${Math.round(window_used * 100)}% full`].join(" · "));
+  const figures = span(
+    "figures",
+    [usageText(usage), costText(cost), `window ${Math.round(window_used * 100)}% full`].join(" · "),
+  );
   const more = files.length > FILES_NAMED ? ` and ${files.length - FILES_NAMED} more` : "";
   const names = visible(files.slice(0, FILES_NAMED).join(", "));
   return files.length ? [span("files", `Changed: ${names}${more}`), figures] : [figures];

@@ -236,12 +236,12 @@ def test_a_reply_that_is_tried_again_is_shown_once(start):
 
 def test_lines_sent_during_a_command_keep_their_order(start, project):
     web = start("Planned.").enter()
-    for line in ("!until [ -e go ]; do sleep 0.05; done; echo went", "/model", "/mode plan", "Think"):
+    for line in ("!until [ -e go ]; do sleep 0.05; done; echo went", "/remember it", "/mode plan", "Think"):
         web.post("send", text=line, echo=True)
     (project / "go").touch()
     wait_until(lambda: not web.state()["facts"]["busy"])
     shown = [text.strip() for text in texts(web.state()["items"], "info")]
-    assert shown == ["Mode: plan", "went", "Model: custom/test-model"]  # Only the mode need not wait.
+    assert shown == ["Mode: plan", "went", "Remembered."]  # Only the mode need not wait.
     assert "now plan" in json.dumps(web.provider.requests[0])
 
 

@@ -176,7 +176,7 @@ def picture_web(browser: Browser) -> None:
     ):
         assert process.stdout
         address = next(line for line in process.stdout if b"file://" in line).decode().strip()
-        page = browser.new_page(viewport={"width": 1120, "height": 1060}, device_scale_factor=SCALE)
+        page = browser.new_page(viewport={"width": 1120, "height": 1140}, device_scale_factor=SCALE)
         page.goto(address, wait_until="commit")
         page.get_by_label("Message").fill(TASK)
         page.keyboard.press("Enter")

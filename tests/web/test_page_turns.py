@@ -1,5 +1,6 @@
 """What the page shows of a turn and of what it leaves behind: changes, output, grants and jobs."""
 
+import sys
 import threading
 
 import pytest
@@ -7,6 +8,7 @@ from fake_provider import Reply
 from support import wait_until
 from web_client import calls
 
+from tests.network.commands import needs_supervisor
 from tests.web.page import (
     ASK,
     BROKEN,
@@ -72,6 +74,19 @@ def test_a_grant_is_shown_in_later_sessions_and_can_be_taken_back(visit, choice,
     page.keyboard.press("Escape")
     say(page, "Write one")
     expect(page.locator(".question h2")).to_have_text("Change new.py?")
+
+
+@needs_supervisor
+def test_a_host_is_allowed_once_or_for_the_project(visit):
+    page, web = visit()
+    fetch = f"import urllib.request as web; print(web.urlopen('{web.provider.url}/v1/models').status)"
+    web.provider.script += [calls("bash", command=f'{sys.executable} -c "{fetch}"'), "Done."]
+    say(page, "Fetch")
+    expect(page.locator(".question button")).to_have_text(["Deny", "Always in this project", "Allow once"])
+    press(page, "Always in this project")
+    finish(page)
+    expect(page.locator(".item-tool .output")).to_have_text("200")
+    expect(page.locator("#show-grants")).to_contain_text("Always allowed: host")
 
 
 def test_a_job_is_shown_with_its_output_and_can_be_stopped(visit, project):

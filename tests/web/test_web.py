@@ -20,6 +20,7 @@ from support import PROGRAM, ROOT, model_flags, needs_sandbox, run_program, wait
 from web_client import calls, web_starter
 
 pytest.importorskip("markdown_it")
+from nanocode_ext.web.actions import ACTIONS  # noqa: E402
 from nanocode_ext.web.markdown import markdown_tree  # noqa: E402
 
 
@@ -39,7 +40,7 @@ def texts(items, kind):
 def test_no_action_works_without_the_token(start):
     web = start().enter()
     body = {"text": "hello", "echo": True, "since": 0, "wait": False}
-    for action in ("changes", "send", "answer", "stop"):
+    for action in (path.removeprefix("/api/") for path in ACTIONS):
         for wrong in (None, "Bearer ", "Bearer é", f"Bearer {web.token}x", f"Bearer {web.code}"):
             assert web.request("POST", f"/api/{action}", body, Authorization=wrong).status == 401
         assert web.request("GET", f"/api/{action}").status == 404
@@ -131,6 +132,7 @@ def test_a_bad_request_is_told_why(start):
         assert "JSON object" in web.request("POST", "/api/send", body).text
     assert "'text'" in web.request("POST", "/api/send", {"text": 1, "echo": True}).text
     assert web.request("POST", "/api/send", **{"Content-Length": "99000000"}).status == 413
+    assert "base64" in web.request("POST", "/api/upload", {"name": "a", "data": "é"}).text
     assert web.request("POST", "/api/other", {}).status == 404
 
 
@@ -143,6 +145,31 @@ def test_an_answer_counts_only_for_the_question_it_was_given_to(start, project):
     wait_until(lambda: web.question()["title"] == "Change b?")
     assert web.request("POST", "/api/answer", yes).status == 409
     assert (project / "a").exists() and not (project / "b").exists()
+
+
+def test_an_action_for_an_earlier_turn_or_another_session_is_refused(start):
+    web = start("One.", Reply(fault="pings")).enter()
+    web.run("First")
+    earlier = {name: web.state()["facts"][name] for name in ("session", "turn")}
+    web.post("send", text="Second", echo=True)
+    undo, running = {"text": "/undo", "echo": False}, web.state()["facts"]["turn"]
+    assert "moved on" in web.request("POST", "/api/stop", earlier).text
+    assert "moved on" in web.request("POST", "/api/send", undo | earlier).text
+    assert "is running" in web.request("POST", "/api/send", undo | {"turn": running}).text
+    assert "another session" in web.request("POST", "/api/send", undo | {"session": "other"}).text
+    facts = web.state()["facts"]
+    assert facts["busy"] and not facts["waiting"]
+
+
+def test_only_a_stored_sessions_id_names_a_file_and_only_a_jobs_mark_a_process(start, project):
+    (project / "mine.jsonl").write_text("{}")
+    web = start("One.").enter()
+    web.run("First")
+    for action in ("switch", "read", "rename", "delete"):
+        refusal = web.request("POST", f"/api/{action}", {"id": "../../mine", "title": "x"})
+        assert (refusal.status, refusal.text) == (409, "That session is no longer there.")
+    assert web.request("POST", "/api/kill", {"job": str(web.process.pid)}).status == 409
+    assert (project / "mine.jsonl").exists()
 
 
 # ---- Starting and ending ----
@@ -209,11 +236,12 @@ def test_a_reply_that_is_tried_again_is_shown_once(start):
 
 def test_lines_sent_during_a_command_keep_their_order(start, project):
     web = start("Planned.").enter()
-    for line in ("!until [ -e go ]; do sleep 0.05; done; echo went", "/mode plan", "Think it over"):
+    for line in ("!until [ -e go ]; do sleep 0.05; done; echo went", "/remember it", "/mode plan", "Think"):
         web.post("send", text=line, echo=True)
     (project / "go").touch()
     wait_until(lambda: not web.state()["facts"]["busy"])
-    assert [text.strip() for text in texts(web.state()["items"], "info")] == ["went", "Mode: plan"]
+    shown = [text.strip() for text in texts(web.state()["items"], "info")]
+    assert shown == ["Mode: plan", "went", "Remembered."]  # Only the mode need not wait.
     assert "now plan" in json.dumps(web.provider.requests[0])
 
 
@@ -264,6 +292,18 @@ def test_any_markdown_gives_only_harmless_elements():
     found = [node for text in documents for node in elements(markdown_tree(text))]
     assert {node["tag"] for node in found} <= set(harmless.split())
     assert {node["href"] for node in found if "href" in node} == {"https://a.example/i"}
+
+
+@pytest.mark.parametrize(
+    "text, links",
+    [
+        ("(see http://localhost:3000/a?b=1).", ["http://localhost:3000/a?b=1"]),
+        ("**https://a.example**, 「https://b.example」", ["https://a.example", "https://b.example"]),
+        ("`https://a.example` [https://b.example](https://c.example) https://", ["https://c.example"]),
+    ],
+)
+def test_a_bare_address_is_a_link_without_the_punctuation_around_it(text, links):
+    assert [node["href"] for node in elements(markdown_tree(text)) if "href" in node] == links
 
 
 @pytest.mark.parametrize("text", ["*a " * 3000 + "end" + " a*" * 3000, "a" * 300_000 + "end"], ids=len)

@@ -7,11 +7,16 @@ export class Refused extends Error {
   }
 }
 
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export async function post(action, body = {}, signal = null) {
   const headers = { "Content-Type": "application/json", Authorization: `Bearer ${localStorage.token}` };
-  const response = await fetch(`/api/${action}`, { method: "POST", headers, body: JSON.stringify(body), signal });
+  const response = await fetch(`/api/${action}`, {
+    method: "POST",
+    headers,
+    body: JSON.stringify(body),
+    signal,
+  });
   if (!response.ok) throw new Refused(response.status, await response.text());
   return response.json();
 }
@@ -28,8 +33,9 @@ export async function enter() {
 }
 
 // Passes on each change until the token is refused.
-export async function follow(onChanges, onConnection) {
+export async function follow(onChanges, onSilence) {
   let since = 0;
+  let failures = 0;
   let request;
   // A browser allows six connections to a server, so a hidden tab does not hold one open.
   document.addEventListener("visibilitychange", () => request.abort());
@@ -41,13 +47,12 @@ export async function follow(onChanges, onConnection) {
     } catch (error) {
       if (error.status === 401) return;
       if (error.name === "AbortError") continue;
-      onConnection(false);
+      if (failures++) onSilence(); // A reload, too, breaks one request off.
       since = 0;
-      await pause(1000);
+      await pause(500);
       continue;
     }
-    onConnection(true);
-    since = changes.version;
+    [since, failures] = [changes.version, 0];
     onChanges(changes);
     await pause(document.hidden ? 1000 : 40);
   }

@@ -12,21 +12,38 @@ def last_request(messages: list[Message]) -> int | None:
 
 
 def view_of(history: list[Message]) -> list[Message]:
-    """A small model heeds most what it read last, and copies its own mistakes.
-
-    So the request comes after the notes that belong to it, and a `fresh_start` note replaces the try before.
-    """
+    """A small model heeds most what it read last, so the request comes after the notes that belong to it."""
     view: list[Message] = []
-    for message in history:
+    for message in without_failed_tries(history):
         if "mode" in message and view and is_request(view[-1]):
             view.insert(start_of_request(view, len(view) - 1), message)
-        elif "fresh_start" in message and (at := last_request(view)) is not None:
-            modes = [one for one in view[at:] if "mode" in one]
-            briefing = note(message["content"], briefing=True)
-            view[start_of_request(view, at) :] = [*modes, briefing, view[at], *message["fresh_start"]]
         else:
             view.append(message)
     return view
+
+
+def without_failed_tries(history: list[Message]) -> list[Message]:
+    """A model copies its own mistakes, so a note can replace all that it did for the current request.
+
+    A `fresh_start` note becomes the request's briefing, and a `new_try` note follows the request.
+    """
+    view: list[Message] = []
+    for message in history:
+        if "fresh_start" in message and (at := last_request(view)) is not None:
+            briefing = note(message["content"], briefing=True)
+            replacement = [*lasting(view[at:]), briefing, view[at], *message["fresh_start"]]
+            view[start_of_request(view, at) :] = replacement
+        elif "new_try" in message and (at := last_request(view)) is not None:
+            view[at + 1 :] = [*lasting(view[at:]), note(message["content"])]
+        elif message.get("note") and view and view[-1].get("briefing"):  # That stays next to its request.
+            view.insert(-1, message)
+        else:
+            view.append(message)
+    return view
+
+
+def lasting(tried: list[Message]) -> list[Message]:
+    return [message for message in tried if "mode" in message or message.get("steering")]
 
 
 def start_of_request(view: list[Message], at: int) -> int:

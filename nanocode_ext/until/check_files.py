@@ -1,0 +1,48 @@
+"""The files that a check's verdict rests on. To change them is the easy way to make it pass."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from nanocode import Agent, ShellParser, unwrap, version_of, walk
+
+# By the conventions of test runners.
+TEST_PATH = re.compile(
+    r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata)[/._-]|[._-](tests?|spec)\.\w+$|Tests?\.\w+$"
+    r"|(^|/)(conftest\.py|\.?pytest\.(ini|toml)|(jest|vitest|playwright)\.config\.\w+)$"
+)
+SETTINGS = {  # Where a program finds out what to run.
+    "make": "Makefile makefile GNUmakefile",
+    "just": "justfile",
+    "cargo": "Cargo.toml",
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json"),
+    **dict.fromkeys(("pytest", "tox", "ruff", "mypy"), "pyproject.toml setup.cfg tox.ini ruff.toml mypy.ini"),
+}
+
+
+def check_files(agent: Agent, command: str) -> dict[str, str]:
+    """The version of each test, and of each file that the command names or takes its settings from."""
+    project, versions = agent.project, {}
+    for name in {*tests_in(agent), *names_in(command)}:
+        path = project / name
+        with suppress(OSError):
+            if path.is_file() and path.resolve().is_relative_to(project):
+                versions[os.path.relpath(path, project)] = version_of(path)
+    return versions
+
+
+def tests_in(agent: Agent) -> Iterator[str]:
+    for entry, is_ignored in walk(agent.project, agent.project, agent.workspace.shell.hidden):
+        name = entry.path.removeprefix(os.path.join(agent.project, ""))
+        if not is_ignored and TEST_PATH.search(name):
+            yield name
+
+
+def names_in(command: str) -> Iterator[str]:
+    for part in ShellParser(command).parse():
+        for word in unwrap(part.words)[1]:
+            yield word.partition("::")[0]
+            yield from SETTINGS.get(os.path.basename(word), "").split()

@@ -1,0 +1,56 @@
+"""Without a check, a turn that changed files says what was run."""
+
+import io
+
+import pytest
+from support import call, needs_sandbox
+
+from nanocode import Printer
+from test_nanocode import done
+
+pytestmark = needs_sandbox
+WRITE, FAIL = call("write", path="a", content="1"), call("bash", command="exit 3")
+FAILED = {"command": "exit 3", "exit_status": 3}
+
+
+@pytest.mark.parametrize(
+    ("calls", "seen", "line"),
+    [
+        ([WRITE], {"ran_after_edit": False}, "No command was run after the last edit."),
+        ([WRITE, FAIL], {"ran_after_edit": True, **FAILED}, "The last command exited with 3: exit 3"),
+        ([FAIL, WRITE], {"ran_after_edit": False, **FAILED}, "last edit. The last command exited with 3"),
+        ([call("bash", command="touch a")], {"command": "touch a", "exit_status": 0}, "with 0: touch a"),
+    ],
+)
+def test_the_summary_goes_by_the_calls_and_not_by_the_answer(make_agent, calls, seen, line):
+    agent = make_agent(*calls, "The tests pass.")
+    agent.handle_input("Go")
+    shown = io.StringIO()
+    Printer(shown)(done(agent))
+    assert done(agent)["seen"] == seen and line in shown.getvalue()
+
+
+def test_a_turn_that_changed_nothing_or_only_planned_says_nothing(make_agent):
+    agent = make_agent(WRITE, "Done.", FAIL, "It fails.", call("write", path="PLAN.md", content="1"), "Done.")
+    agent.handle_input("Go")
+    for line in ("Run it", "/mode plan", "Plan"):
+        agent.handle_input(line)
+        assert not done(agent).keys() & {"seen", "remark"}
+
+
+def test_an_edit_and_then_a_command_that_succeeds_need_no_remark(make_agent):
+    agent = make_agent(WRITE, call("bash", command="true"), "Done.")
+    agent.handle_input("Go")
+    assert not done(agent).keys() & {"seen", "remark"}
+
+
+def test_a_sub_agents_calls_count(make_agent):
+    def delegate():
+        helper = agent.spawn()
+        helper.run("Write")
+        helper.close()
+        return "Done."
+
+    agent = make_agent(FAIL, delegate, WRITE, "Written.")
+    agent.handle_input("Go")
+    assert done(agent)["seen"] == {"ran_after_edit": False, **FAILED}

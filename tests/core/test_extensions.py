@@ -495,6 +495,7 @@ CORE_HELPERS = {
     "set-up": "INSTRUCTIONS_LIMIT folders_from_root instruction_files mentioned_paths read_document within",
     "set-up's checks": "ALWAYS_IGNORED filter_by_glob is_env_file is_withheld read_env_file",
     "context": "BYTES_PER_TOKEN system_prompt to_json",
+    "checks": "TurnEnded positive version_of",
     "runner": "Ending Input Runner resume_as_asked",
     "jobs": "mark_of",
     "console": "PROMPT Printer QUIT_COMMANDS command_help open_agent parse_answer",

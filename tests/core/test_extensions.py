@@ -492,15 +492,14 @@ CORE_HELPERS = {
     "processes": "Ends Network Task watch_for_exit",
     "ignoring": "folders_from_root glob_to_regex",
     "models": "MODELS Model PROVIDERS Price command_model",
-    "set-up": "INSTRUCTIONS_LIMIT folders_from_root instruction_files mentioned_paths read_document within",
-    "set-up's checks": "ALWAYS_IGNORED filter_by_glob is_env_file is_withheld read_env_file",
     "context": "BYTES_PER_TOKEN system_prompt to_json",
-    "page": "Session SessionStore Tree is_command new_id",
+    "page": "Session SessionStore Tree is_command",
+    "checks": "TurnEnded positive version_of",
     "runner": "Ending Input Runner resume_as_asked",
     "jobs": "mark_of",
     "console": "PROMPT Printer QUIT_COMMANDS command_help open_agent parse_answer",
     "terminal": "MODES STYLES choices_for clean_output describe_call session_usage usage_text",
-    "completion": "list_folder listed_name within",
+    "completion": "list_folder listed_name",
 }
 IMPORTABLE = {*nanocode.__all__, "__version__", "__file__", *" ".join(CORE_HELPERS.values()).split()}
 

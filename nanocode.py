@@ -310,7 +310,7 @@ class Agent:
             reply = self._think()
             if calls := reply.get("calls"):
                 results = self.gate.answer_all(calls)
-                if warning := guard.judge_step(calls, results):
+                if warning := guard.judge_step(calls, results, self._is_helped_on):
                     self.add_note(warning)
             elif not self._goes_on_after(reply, guard):
                 return str(reply["content"])
@@ -360,8 +360,11 @@ class Agent:
         outcome: Json = {"reason": reason, "answer": answer, "problem": problem, **changes}
         if self.can_retry:
             outcome["can_retry"] = True
-        self.emit(self.turn.summary(self.session_id) | outcome | {"window_used": round(fill, 3)})
-        return answer or problem
+        done = self.turn.summary(self.session_id) | outcome | {"window_used": round(fill, 3)}
+        for hook in () if self.parent else self.workspace.extensions.turn_done:
+            call_hook(self, hook, Context(self), done)
+        self.emit(done)
+        return str(done["problem"] or done["answer"])
 
     def _begin_turn(self, text: str | None, images: list[Json], title: str) -> None:
         """Without a text, the last request still stands."""
@@ -409,6 +412,13 @@ class Agent:
             guard.count_objection(objection)
             self.notify(f"Sent back to the model: {one_line(objection)}")
             self.add_note(objection)
+        return len(self.messages) > known
+
+    def _is_helped_on(self) -> bool:
+        """Whether an extension has a note for a model that is stuck."""
+        known = len(self.messages)
+        for hook in () if self.parent else self.workspace.extensions.turn_stuck:
+            call_hook(self, hook, Context(self))
         return len(self.messages) > known
 
     # ---- Asking the model ----
@@ -656,7 +666,7 @@ class LoopGuard:
         self._repeats: Counter[int] = Counter()
         self._objections = 0
 
-    def judge_step(self, calls: list[Json], results: list[Message]) -> str:
+    def judge_step(self, calls: list[Json], results: list[Message], is_helped_on: Callable[[], bool]) -> str:
         """A warning for the model, if this step keeps coming back with nothing new in between."""
         step = fingerprint(calls, results)
         if step in self._known:
@@ -665,7 +675,9 @@ class LoopGuard:
             self._known.add(step)
             self._repeats.clear()
         if self._repeats[step] >= MAX_REPEATS:
-            raise TurnEnded("loop", "Stopped: the model kept making the same call with the same result.")
+            if not is_helped_on():
+                raise TurnEnded("loop", "Stopped: the model kept making the same call with the same result.")
+            self._repeats.clear()
         if self._repeats[step] >= 2:
             return "That call keeps giving the same result. Do something else, or stop."
         return ""
@@ -2685,7 +2697,7 @@ def stray_credentials(source: Mapping[str, str], settings: Mapping[str, str]) ->
 
 def paired_credentials(sources: Sequence[Mapping[str, str]]) -> dict[str, str]:
     """The strongest source that sets an address also decides the key and headers that it gives with it."""
-    paired = {}
+    paired: dict[str, str] = {}
     for name, provider in PROVIDERS.items():
         source: Mapping[str, str] = next((one for one in sources if provider.url_variable in one), {})
         paired |= {variable: source[variable] for variable in credentials_of(name) & source.keys()}
@@ -3218,7 +3230,7 @@ def chat_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     if brain.constrained and tools:
         schema = {"name": "reply", "schema": constrained_schema(tools)}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        body.update(temperature=0, max_tokens=brain.window // 4)
+        body.update(temperature=brain.temperature, max_tokens=brain.window // 4)
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
     if brain.provider == "groq" and tools:  # The gate's answer to a bad call helps more than Groq's refusal.
@@ -3347,7 +3359,7 @@ def ollama_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     body: Json = {"truncate": False, "shift": False, "options": {"num_ctx": brain.window}}
     if brain.constrained:
         body["format"] = constrained_schema(tools) if tools else None
-        body["options"].update(temperature=0, repeat_penalty=1, num_predict=brain.window // 4)
+        body["options"].update(temperature=brain.temperature, repeat_penalty=1, num_predict=brain.window // 4)
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
     return {**body, "messages": [{"role": "system", "content": system}]}
@@ -3776,6 +3788,7 @@ class HttpBrain:
     brief_attempts = 3
     first_wait = 0.5  # In seconds. It doubles six times.
     patience = 600  # Seconds from the first failure to the last try.
+    temperature: float = 0  # Of constrained replies. Others are sampled as the provider sees fit.
 
     def __init__(
         self,
@@ -6328,7 +6341,7 @@ def core_flags(add_help: bool, settings: Mapping[str, str] | None = None) -> arg
 
     switch = functools.partial(add, action="store_true")
     repeatable = functools.partial(add, action="append", default=[])
-    add("message", metavar="MESSAGE", nargs="?", help="the first message, as if typed")
+    add("first_message", metavar="MESSAGE", nargs="?", help="the first message, as if typed")
     add("-p", dest="task", metavar="TEXT", help="do one task and exit; piped input is added to it")
     switch("--json", help="with -p: print events, one JSON object a line")
     add("--model", metavar="PROVIDER/NAME", help=f"providers: {', '.join(PROVIDERS)}")
@@ -6425,6 +6438,8 @@ class Extensions:
     before_tool: list[Callable[[Context, str, Json], str | None]] = field(default_factory=list)
     after_tool: list[Callable[[Context, str, Json, str], str | None]] = field(default_factory=list)
     turn_end: list[Callable[[Context, str], str | None]] = field(default_factory=list)
+    turn_stuck: list[Callable[[Context], None]] = field(default_factory=list)
+    turn_done: list[Callable[[Context, Event], None]] = field(default_factory=list)
     on_start: list[Callable[[App], None]] = field(default_factory=list)
     flag_front_ends: dict[str, Callable[[App], int]] = field(default_factory=dict)
     front_ends: list[Callable[[App], int]] = field(default_factory=list)  # The last one counts,
@@ -6528,6 +6543,14 @@ class App:
     def turn_end(self, hook: Callable[[Context, str], str | None]) -> None:
         """`hook(ctx, answer)` may return a message that sends the model back to work."""
         self.extensions.turn_end.append(hook)
+
+    def turn_stuck(self, hook: Callable[[Context], None]) -> None:
+        """`hook(ctx)` runs before a repeated call ends the turn, which goes on if it adds a note."""
+        self.extensions.turn_stuck.append(hook)
+
+    def turn_done(self, hook: Callable[[Context, Event], None]) -> None:
+        """`hook(ctx, done)` may add to the `done` event, and change its reason and problem."""
+        self.extensions.turn_done.append(hook)
 
     def flag(
         self,
@@ -7052,7 +7075,8 @@ class Runner:
 
 STYLES = {"bold": (1, 22), "dim": (2, 22), "italic": (3, 23)}  # The codes that begin and end each.
 STYLES |= {"red": (31, 39), "green": (32, 39), "yellow": (33, 39), "cyan": (36, 39)}
-EXIT_STATUS = {"done": 0, "error": 1, "max_steps": 3, "max_cost": 3, "loop": 3, "interrupted": 130}
+EXIT_STATUS = {"done": 0, "error": 1, "unmet": 4, "interrupted": 130}
+EXIT_STATUS |= dict.fromkeys(("max_steps", "max_cost", "loop"), 3)
 PROMPT = "❯ "
 
 
@@ -7215,6 +7239,8 @@ class Printer:
             self.say(done["problem"], "red" if done["reason"] == "error" else "yellow")
         if done["reason"] == "error" and done.get("can_retry") and self.show_answer:
             self.say("/retry goes on from here.", "dim")
+        if done.get("remark"):
+            self.say(done["remark"], "dim")
         if done["files"]:
             self.say(f"Changed: {one_line(', '.join(done['files']), 300)}", "dim")
         if done["steps"]:
@@ -7299,7 +7325,7 @@ def run_lines(app: App) -> int:
     """The plain prompt: a line in, lines out."""
     printer = Printer(sys.stdout)
     runner = new_runner(app, open_agent(app, printer))
-    given = [app.options.message] if app.options.message else []
+    given = [app.options.first_message] if app.options.first_message else []
     while True:
         try:
             print(PROMPT, end="", flush=True)
@@ -7414,8 +7440,10 @@ def run_app(app: App) -> int:
     options, extensions = app.options, app.extensions
     if options.json and options.task is None:
         raise UserError("--json goes with -p.")
-    if options.message is not None and options.task is not None:
-        raise UserError(f"-p takes one task, so put it in quotes. This was left over: {options.message}")
+    if options.first_message is not None and options.task is not None:
+        raise UserError(
+            f"-p takes one task, so put it in quotes. This was left over: {options.first_message}"
+        )
     app.start()
     for flag, front_end in extensions.flag_front_ends.items():
         if getattr(options, flag) not in (None, False):

@@ -150,6 +150,8 @@ class Session:
             raise UserError(done["problem"])
         if done["reason"] not in STOP_REASONS:
             updates.say(done["problem"])
+        if done.get("remark"):  # As a thought, so that it stands apart from the answer.
+            updates.show({"type": "thinking", "text": done["remark"]})
         return done
 
     def _send_usage(self, done: Json) -> None:

@@ -72,7 +72,7 @@ class Terminal:
             self._show_resumed()
         Task(lambda: importlib.import_module("requests"))  # While the user types.
         try:
-            self._send(self.app.options.message or "")
+            self._send(self.app.options.first_message or "")
             while True:
                 self._take_a_round()
         finally:

@@ -172,7 +172,7 @@ def serve(app: App) -> None:
         announce(server.door)
         if not app.options.web_no_open:  # On a thread, since some browsers return only when they close.
             threading.Thread(target=webbrowser.open, args=(server.door.file.as_uri(),), daemon=True).start()
-        chat.send(app.options.message or "")
+        chat.send(app.options.first_message or "")
         while not chat.ended.wait(REFRESH_SECONDS):
             chat.refresh()
 

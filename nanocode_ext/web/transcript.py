@@ -99,6 +99,8 @@ class Transcript:
     def _add_summary(self, done: Event) -> None:
         if done["problem"]:
             self._view.add("error" if done["reason"] == "error" else "notice", text=done["problem"])
+        if done.get("remark"):
+            self._view.add("notice", text=done["remark"])
         if done["steps"]:
             figures = {name: done[name] for name in ("files", "usage", "cost", "window_used")}
             self._view.add("summary", **figures)

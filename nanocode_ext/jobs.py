@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import signal
 import time
 from contextlib import suppress
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING
 from nanocode import UserError, clean_output, mark_of, one_line
 
 if TYPE_CHECKING:
-    from nanocode import Agent, App, Json, Shell
+    from nanocode import Agent, App, Job, Json, Shell
 
 __all__ = ["list_jobs", "setup", "stop_job"]
 
@@ -20,10 +22,32 @@ OUTPUT_BYTES = 4000
 SHOWN_LINES = 3
 SECONDS_TO_END = 3
 LISTENING = "0A"  # A state in /proc/net/tcp.
+PORT_TOOL = r"(?<![\w.-])(lsof|fuser|ss|netstat)(?![\w./=-])"
 
 
 def setup(app: App) -> None:
     app.command("jobs", command_jobs, choices=choices, at_once=True)
+    app.prepare_commands(lambda shell: shell.explainers.append(functools.partial(name_unseen_jobs, shell)))
+
+
+def name_unseen_jobs(shell: Shell, job: Job, output: str, has_failed: bool, is_explained: bool) -> list[str]:
+    """A sandboxed command cannot read the open files of an earlier one, and these tools do not say so."""
+    tool = re.search(PORT_TOOL, job.command)
+    if not (tool and job.policy):
+        return []
+    earlier = [
+        f"job {abs(pids[0])}{listeners_in(pids)}"
+        for mark, pids in processes_by_mark(shell).items()
+        if mark in shell.commands and mark != job.mark
+    ]
+    sentence = f"In the sandbox {tool[1]} may not see the process ids of your jobs: {'; '.join(earlier)}."
+    return [sentence] if earlier else []
+
+
+def listeners_in(pids: list[int]) -> str:
+    """A job's first process is often a wrapper, such as npm, whose end would not free the port."""
+    holders = {port: pid for pid in reversed(pids) for port in ports_of([pid])}
+    return "".join(f", port {port} (pid {pid})" for port, pid in sorted(holders.items()))
 
 
 def choices(agent: Agent) -> list[str]:

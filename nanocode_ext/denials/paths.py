@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nanocode import FILE_DENIAL, UNKNOWN, CommandJudge, Policy, ShellParser, within
+from nanocode import FILE_DENIAL, UNKNOWN, CommandJudge, Policy, ShellParser, one_line, within
 
 FULL_ACCESS = 'call again with access="full"'
 PATH_IN_LINE = (  # The surest first.
@@ -18,6 +18,7 @@ PATH_IN_LINE = (  # The surest first.
     r"""[^\s:'"‘’`(),=]*/[^\s:'"‘’`(),]*""",
     r"""([^\s:'"‘’`]+)['"’`]?(?:: (?:Permission|Operation|Read-only)|$(?<=['"’`]))""",
 )
+GIT_LEFT_FILE = r"""unable to (?:unlink(?: old)?|create (?:file|symlink)) '?(?!['/]|\.git/)(.+?)'?: """
 
 
 def denied_paths(
@@ -30,19 +31,50 @@ def denied_paths(
     judge = CommandJudge(project, environment, ())
     named, redirected = paths_in_script(judge, command)
     last_folder = Path(judge.variables["PWD"])
-    refused = paths_in_text("\n".join(complaints), last_folder)
-    mentioned = [*refused, *named, *(paths_in_text(output[-2000:], last_folder) if has_failed else ())]
-    hidden = [path for path in mentioned if hides(policy, path) and os.path.lexists(path)]
-    is_planning = not lets_write(policy, project)
-    closed = [path for path in (*redirected, *refused) if is_closed(path, policy, named)]
-    sentences = [f"The sandbox hides {path}. If it is needed, {FULL_ACCESS}." for path in hidden]
-    for path in closed:
-        folder = shlex.quote(str(nearest_folder(path)))
-        advice = f"Work in the project, ask the user for --add-dir {folder}, or {FULL_ACCESS}."
-        if is_planning:
-            advice = "The project is read-only in plan mode."
-        sentences.append(f"The sandbox denied access to {path}. {advice}")
+    refused = paths_in_text(
+        "\n".join(line for line in complaints if not re.search(GIT_LEFT_FILE, line)), last_folder
+    )
+    printed = paths_in_text(output[-2000:], last_folder) if has_failed else []
+    sentences = half_applied(complaints, policy, last_folder)
+    for path in (*refused, *named, *printed):
+        if not (hides(policy, path) and os.path.lexists(path)):
+            continue
+        if path in refused or path in named:
+            sentences.append(f"The sandbox hides {path}. If it is needed, {FULL_ACCESS}.")
+        else:
+            sentences.append(f"The command may have needed {path}, which is hidden. If so, {FULL_ACCESS}.")
+    for path in (*redirected, *refused):
+        if is_closed(path, policy, named) and not may_be_a_route(path, [*named, *redirected]):
+            advice = f"If the project will not do, {ways_to_open(nearest_folder(path))}."
+            if not lets_write(policy, project):
+                advice = "The project is read-only in plan mode."
+            sentences.append(f"The sandbox denied access to {path}. {advice}")
     return list(dict.fromkeys(sentences))[:3]
+
+
+def half_applied(complaints: Sequence[str], policy: Policy, folder: Path) -> list[str]:
+    """git names these files from the work tree's top, and may go on to move HEAD and report success."""
+    names = re.findall(GIT_LEFT_FILE, "\n".join(complaints))
+    top = next((one for one in (folder, *folder.parents) if os.path.lexists(one / ".git")), None)
+    left = [str(top / name) for name in names if top and not lets_write(policy, top / name)]
+    if not (top and left):
+        return []
+    return [
+        f"The sandbox kept git from changing {one_line(', '.join(dict.fromkeys(left)), 300)}. "
+        "HEAD may have moved while these files did not. Do not commit, which could revert them. "
+        f"To bring them up to date, {ways_to_open(top)}."
+    ]
+
+
+def ways_to_open(folder: Path) -> str:
+    if Path.home().resolve().is_relative_to(folder):  # Adding that would leave little of the sandbox.
+        return FULL_ACCESS
+    return f"ask the user for --add-dir {shlex.quote(str(folder))}, or {FULL_ACCESS}"
+
+
+def may_be_a_route(path: Path, named: Sequence[Path]) -> bool:
+    """A URL's /admin/users reads like a file, but only its first slash exists."""
+    return nearest_folder(path) == Path("/") and not any(one.is_relative_to(path) for one in named)
 
 
 def complaints_in(output: str) -> list[str]:
@@ -53,7 +85,20 @@ def paths_in_text(text: str, folder: Path) -> list[Path]:
     words: list[str] = []
     for line in text.split("\n"):
         words += next(filter(None, (re.findall(pattern, line) for pattern in PATH_IN_LINE)), [])
-    return [Path(os.path.realpath(folder / os.path.expanduser(word))) for word in words]
+    return resolve_each(words, lambda word: Path(os.path.realpath(folder / os.path.expanduser(word))))
+
+
+def resolve_each(words: Iterable[str], resolve: Callable[[str], Path]) -> list[Path]:
+    """Words are arbitrary text, and one that is no path must not cost the others."""
+    paths = []
+    for word in words:
+        try:
+            paths.append(resolve(word))
+        except OSError:  # A link that cannot be read, as in /proc, still exists.
+            paths += [Path(word)] if os.path.isabs(word) else []
+        except ValueError:  # A NUL.
+            continue
+    return paths
 
 
 def nearest_folder(path: Path) -> Path:
@@ -71,13 +116,14 @@ def is_closed(path: Path, policy: Policy, named: Sequence[Path]) -> bool:
 def paths_in_script(judge: CommandJudge, text: str) -> tuple[list[Path], list[Path]]:
     """What a script's words would be as paths, and the files that it redirects output to."""
     named, redirected = [], []
-    with suppress(RecursionError, ValueError):
+    with suppress(OSError, RecursionError, ValueError):
         for command in ShellParser(text).parse():
             words = judge.expand(command.words)
             judge.remember(words)
-            named += [judge.locate(word) for word in words[1:] if "/" in word]
+            named += resolve_each((word for word in words[1:] if "/" in word), judge.locate)
             targets = [word for word in judge.expand(command.writes_to) if UNKNOWN not in word]
-            redirected += [judge.locate(word) for word in targets if not re.match(r"/dev/|[\d-]$", word)]
+            files = [word for word in targets if not re.match(r"/dev/|[\d-]$", word)]
+            redirected += resolve_each(files, judge.locate)
     return named, redirected
 
 

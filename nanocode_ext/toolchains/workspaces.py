@@ -37,4 +37,7 @@ def open_workspace(shell: Shell) -> None:
         root = next((folder for folder in above if kind.sign in text_in(folder / kind.root_file)), None)
         if root and os.path.exists(shell.project / kind.manifest) and not holds_programs(root / kind.output):
             make_folder(root / kind.output)
-            shell.writable += [root / name for name in (kind.output, *kind.lock_files)]
+            # The sandbox can open only what exists. Listing more would keep its denial from being named.
+            shell.writable += filter(
+                os.path.exists, (root / name for name in (kind.output, *kind.lock_files))
+            )

@@ -5,11 +5,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import needs_sandbox, use
 
 import nanocode
+from nanocode_ext.denials.paths import ways_to_open
 
 pytestmark = needs_sandbox
 PYTHON = shlex.quote(sys.executable)
@@ -79,7 +81,8 @@ def test_a_signed_commit_says_that_the_key_is_hidden(make_agent, notes, scratch_
     user = f"[user]\nname = a\nemail = a@b\nsigningkey = ~/.ssh/{name}\n"
     (scratch_home / ".gitconfig").write_text(f"{user}[gpg]\nformat = ssh\n[commit]\ngpgsign = true\n")
     agent, commit = make_agent(), "git init -q; git commit --allow-empty -m x"
-    assert f"The sandbox hides {scratch_home}/.ssh/{name}" in held_back(agent, commit)
+    said = held_back(agent, commit)
+    assert f"{scratch_home}/.ssh/{name}" in said and 'access="full"' in said
     assert use(agent, "bash", command=commit, access="full")["details"] == {"exit_status": 0}
 
 
@@ -97,6 +100,50 @@ def test_a_signed_commit_says_that_the_key_is_hidden(make_agent, notes, scratch_
 )
 def test_an_ordinary_failure_is_not_blamed_on_the_sandbox(make_agent, notes, command):
     assert held_back(make_agent(), command) == ""
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["/proc/$PPID/cwd", "/proc/$PPID/cwd/x", r"a/b\0c", r"~a\0/b", "/" + "x" * 300, "x/" * 3000],
+    ids=lambda word: word[:20],
+)
+def test_a_word_that_is_no_path_costs_neither_the_output_nor_the_next_path(make_agent, notes, word):
+    command = f'printf "kept\\ncat: {word}: Permission denied\\n"; touch ~/notes/new'
+    result = use(make_agent(), "bash", command=command)
+    assert result["content"].startswith("kept\n")
+    assert f"--add-dir {notes}," in result["details"]["held_back"][-1]
+
+
+def test_a_link_that_cannot_be_read_is_not_blamed_on_the_sandbox(make_agent):
+    result = use(make_agent(), "bash", command="echo 'cat: /proc/1/cwd: Permission denied'")
+    assert (result["content"], result["details"]) == (
+        "cat: /proc/1/cwd: Permission denied",
+        {"exit_status": 0},
+    )
+
+
+def test_a_route_is_not_taken_for_a_file(make_agent):
+    said = held_back(make_agent(), "echo 'GET /admin/users 403 permission denied'; exit 1")
+    assert said == nanocode.MAYBE_DENIED
+
+
+def test_a_path_below_the_root_is_named_if_the_command_names_it(make_agent):
+    said = held_back(make_agent(), "printf 'mkdir: %s: Permission denied' /absent-folder")
+    assert ("denied access to /absent-folder." in said) == os.access("/", os.W_OK)
+    assert "--add-dir" not in said
+
+
+def test_a_hidden_path_in_ordinary_output_is_only_a_possibility(make_agent, notes, scratch_home):
+    said = held_back(make_agent(), "echo 'put key in ~/.ssh/key'; exit 1")
+    assert said.startswith(f"The command may have needed {scratch_home}/.ssh/key,") and "hides" not in said
+
+
+def test_the_home_and_what_holds_it_are_never_offered(make_agent, scratch_home):
+    said = held_back(make_agent(), "mkdir ~/.mytool")
+    assert f"denied access to {scratch_home}/.mytool." in said and "--add-dir" not in said
+    assert {ways_to_open(one) for one in (Path("/"), scratch_home.parent)} == {
+        'call again with access="full"'
+    }
 
 
 def test_a_folder_that_the_user_cannot_write_either_is_not_offered(make_agent, notes):

@@ -12,7 +12,7 @@ import pytest
 from fake_provider import FakeProvider
 from loopback import has_ended
 from pseudo_terminal import PseudoTerminal
-from support import PROGRAM, model_flags, run_program, use, wait_until
+from support import PROGRAM, model_flags, needs_sandbox, run_program, use, wait_until
 from web_client import calls, web_starter
 
 from nanocode_ext.jobs import list_jobs
@@ -50,6 +50,23 @@ def test_a_server_is_listed_with_its_port_and_output_and_stopped(agent, command)
     assert agent.handle_input(f"/jobs stop {job['id']}") == f"Stopped: {job['command']}"
     assert agent.handle_input("/jobs") == "No jobs are running."
     assert wait_until(lambda: has_ended(job["id"]))
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    "command", ["lsof -ti:{}", "echo $(fuser {}/tcp)", "ss -ltnp", "netstat -ltnp | cat"]
+)
+def test_a_tool_that_cannot_see_an_earlier_server_is_given_its_id_and_port(agent, project, command):
+    def said(command):
+        return " ".join(use(agent, "bash", command=command)["details"].get("held_back", []))
+
+    agent.handle_input("!sleep 601 &")
+    assert "your jobs" not in said(command.format(1))
+    use(agent, "bash", command=f"({SERVE} & echo $! > pid; wait) &")
+    job = job_saying(agent, "listening on ")
+    port, pid = job["ports"][0], int(wait_until((project / "pid").read_text))
+    assert said(command.format(port)).endswith(f"your jobs: job {job['id']}, port {port} (pid {pid}).")
+    assert said("echo less a.ss ss.txt") == ""
 
 
 def test_only_the_chosen_job_is_stopped_even_if_it_ignores_the_request(agent):

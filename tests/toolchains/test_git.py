@@ -92,6 +92,21 @@ def test_what_a_linked_worktree_cannot_do_is_explained(make_agent):
     assert "Deleting a branch or tag needs" in run(make_agent(), "git branch old && git branch -d old")
 
 
+@inside("main/package")
+@pytest.mark.parametrize("command", ["git switch other", "git merge other"])
+@pytest.mark.parametrize(
+    ("change", "name"), [("echo 2 > file", "file"), ("touch 'a b'", "a b"), ("rm file", "file")]
+)
+def test_a_change_that_half_applies_from_a_subfolder_is_named(make_agent, main, command, change, name):
+    subprocess.run(
+        f"{change} && git add . && git commit -qm 2", shell=True, cwd=main / "../other", check=True
+    )
+    git(main, "worktree", "remove", "../other")
+    (said,) = use(make_agent(), "bash", command=command)["details"]["held_back"]
+    assert f"changing {main / name}. HEAD may have moved" in said
+    assert "Do not commit" in said and f"--add-dir {main}," in said
+
+
 def test_other_work_trees_hooks_and_config_stay_closed(make_agent, main):
     agent = make_agent()
     shared = ["hooks/pre-commit", "config", "HEAD", "index", "worktrees/other/HEAD", "worktrees/other/index"]

@@ -111,6 +111,16 @@ def test_a_package_of_a_monorepo_installs_at_its_root_and_opens_no_more(make_age
     assert not can_write(agent, root)
 
 
+def test_a_first_install_in_a_monorepo_names_the_missing_lock_file(make_agent, project):
+    need("npm")
+    root = project.parent
+    put(root / "package.json", '{"private": true, "workspaces": ["app"]}')
+    (root / ".git").mkdir()
+    said = " ".join(use(make_agent(), "bash", command="npm install --offline")["details"]["held_back"])
+    assert f"denied access to {root}/package-lock.json." in said and f"--add-dir {root}," in said
+    run(make_agent(flags=["--add-dir", str(root)]), "npm install --offline")
+
+
 def test_a_link_in_place_of_the_roots_modules_opens_nothing(make_agent, project, scratch_home):
     put(project.parent / "package.json", '{"workspaces": ["app"]}')
     (project.parent / ".git").mkdir()

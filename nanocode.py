@@ -2431,7 +2431,9 @@ class CommandJudge:
         """The folder or file meant; `folder/*` counts as the folder."""
         path = os.path.join(self.variables["PWD"], re.sub(r"(^|/)\*[*/]*$", r"\1.", operand))
         folder, name = os.path.split(path)  # Without a last slash, a link is itself the target.
-        return Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
+        with suppress(OSError):  # A link in /proc may be unreadable.
+            folder = os.path.realpath(folder)
+        return Path(os.path.normpath(os.path.join(folder, name)))
 
     def _exists(self, operand: str) -> bool:
         return os.path.lexists(self.locate(operand))
@@ -4513,6 +4515,9 @@ class Compactor:
         notify: Callable[[str], None],
     ) -> None:
         self._summarise, self._system_prompt, self._notify = summarise, system_prompt, notify
+        self.forget_limits()
+
+    def forget_limits(self) -> None:
         self.window_limit = sys.maxsize  # Lowered when a provider shows that its window is smaller,
         self.size_limit = sys.maxsize  # and this, when it takes only part of the window in one request.
         self.compacted_to = 0
@@ -5976,7 +5981,7 @@ def command_help(agent: Agent, argument: str) -> str:
 
 def command_mode(agent: Agent, argument: str) -> str:
     """[plan|ask|act]: read-only, approve each change, or go ahead"""
-    if argument == "plan" != agent.mode:
+    if argument == "plan" and agent.mode != "plan":
         agent.state["mode_before_plan"] = agent.mode
     agent.mode = checked_mode(argument or agent.mode)
     return f"Mode: {agent.mode}"
@@ -5996,8 +6001,7 @@ def command_model(agent: Agent, argument: str) -> str:
         before, agent.brain = agent.brain, agent.workspace.new_brain(argument)
         if isinstance(before, HttpBrain) and isinstance(agent.brain, HttpBrain):
             agent.brain.effort = before.effort
-        compactor = agent.compactor
-        compactor.window_limit, compactor.size_limit, compactor.compacted_to = sys.maxsize, sys.maxsize, 0
+        agent.compactor.forget_limits()
     return f"Model: {agent.model}"
 
 

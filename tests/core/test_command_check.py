@@ -313,6 +313,7 @@ python server.py & pid=$!; sleep 1; kill $pid
 kill -1 4242
 kill %1
 ps aux | grep python
+cd /proc/1/cwd/absent; ls
 systemctl status nginx
 tar czf /tmp/out.tgz . && cp -r src /tmp/copy
 """) + [

@@ -6392,6 +6392,7 @@ SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 
 def take_default(flag: argparse.Action, settings: Mapping[str, str]) -> None:
     variable = f"NANOCODE_{flag.dest.upper()}"
+    flag.help = f"{flag.help or ''} [{variable}]"
     if not (text := settings.get(variable, "").strip()):
         return
     is_list = isinstance(flag.default, list)
@@ -6568,7 +6569,8 @@ class App:
         destination = options.get("dest") or name.lstrip("-").replace("-", "_")
         if not hasattr(self.options, destination):  # After /reload it is there already.
             flag = self.parser.add_argument(name, **options)
-            take_default(flag, self.settings if preference else {})
+            if preference:
+                take_default(flag, self.settings)
         if front_end:
             self.extensions.flag_front_ends[destination] = front_end
 

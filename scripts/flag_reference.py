@@ -16,6 +16,7 @@ HEAD = """\
 # Flags
 
 `python -m scripts.flag_reference` writes this page. `nanocode -h` adds your own extensions' flags.
+A variable in brackets gives the flag its [default](scripting.md).
 
 | Flag | Meaning |
 |---|---|

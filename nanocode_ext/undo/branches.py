@@ -99,14 +99,14 @@ class RepositoryMove:
         now = read_refs(self.keeper.project / repository.old_name)
         for commit in sorted(set(at_risk) - {"", *now.values()}):
             yield self._add_ref(f"refs/nanocode/{commit[:12]}", commit, "No branch ends at the commit")
-        for ref, old in () if self.forward else sorted(repository.old.items()):
-            if ref == "HEAD":
-                continue
-            if repository.damage and now.get(ref) == old != self.now.get(ref):
+        for ref in () if self.forward else sorted({*repository.old, *repository.new} - {"HEAD"}):
+            old = repository.old.get(ref)
+            if repository.damage and old and now.get(ref) == old != self.now.get(ref):
                 yield f"Set {short(ref)}{self.where} back to {short(old)}."
             elif now.get(ref) == repository.new.get(ref) != old:
                 place = f"at {short(now[ref])}" if ref in now else "deleted"
-                yield f"{short(ref)}{self.where} stays {place}. Before the turn it was at {short(old)}."
+                origin = f"Before the turn it was at {short(old)}" if old else "The turn made it"
+                yield f"{short(ref)}{self.where} stays {place}. {origin}."
 
     def _add_ref(self, ref: str, commit: str, why: str) -> str:
         name = f"{self.repository.old_name}/{ref}"

@@ -82,16 +82,17 @@ class Keeper:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            with self._temporary(path) as copy:
-                copy_whole(source, copy)
-                self._fill(copy, path)
+            self._fill_with_copy(source, path)
             delete(source)
 
-    def bring_back(self, source: Path, name: str) -> None:
+    def bring_back(self, source: Path, name: str, as_copy: bool = False) -> None:
         """Likewise, but what is in the way is kept."""
         if status_of(self._path(name)):
             self.keep(name)
-        self.put(source, name)
+        if as_copy:
+            self._fill_with_copy(source, self._path(name))
+        else:
+            self.put(source, name)
 
     def write(self, name: str, mode: int, content: IO[bytes], replacing: bool = False) -> None:
         """Make a file or a link. The one it replaces is kept, once the new one is complete."""
@@ -133,6 +134,11 @@ class Keeper:
                 yield temporary
             finally:
                 delete(temporary)
+
+    def _fill_with_copy(self, source: Path, path: Path) -> None:
+        with self._temporary(path) as copy:
+            copy_whole(source, copy)
+            self._fill(copy, path)
 
     def _fill(self, source: Path, path: Path) -> None:
         self._make_folders(path.parent)

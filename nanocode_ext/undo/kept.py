@@ -2,9 +2,11 @@
 
 import os
 import re
+import stat
 import time
 
 from nanocode import UserError
+from nanocode_ext.undo.entries import folders_above, status_of
 from nanocode_ext.undo.holding import KEPT_DAYS, KEPT_LIMIT, Holding, Item, Lot, size_text
 from nanocode_ext.undo.keeper import Keeper
 from nanocode_ext.undo.record import listed
@@ -25,7 +27,7 @@ def run_kept(keeper: Keeper, argument: str) -> str:
     if match[1]:
         rows = (f"{size_text(item.size):>9}  {item.name}" for item in lot.items)
         return "\n".join([f"In {lot.folder}:", *rows])
-    return restore(keeper, items_named(lot, match[3]))
+    return restore(keeper, lot, match[3])
 
 
 def overview(holding: Holding) -> str:
@@ -47,14 +49,22 @@ def items_named(lot: Lot, path: str | None) -> list[Item]:
     name = os.path.normpath(path)
     if items := [item for item in lot.items if f"{item.name}/".startswith(f"{name}/")]:
         return items
+    for item in lot.items:
+        inner = item.path / name.removeprefix(f"{item.name}/")
+        if name.startswith(f"{item.name}/") and (found := status_of(inner)):
+            return [Item(name, inner, found.st_size)]
     raise UserError(f"Lot {lot.number} has no {path}. /kept {lot.number} lists its files.")
 
 
-def restore(keeper: Keeper, items: list[Item]) -> str:
-    restored, lines = [], []
-    for item in sorted(items):
+def restore(keeper: Keeper, lot: Lot, path: str | None) -> str:
+    restored, lines, whole = [], [], set(lot.items)
+    for item in sorted(items_named(lot, path)):
         try:
-            keeper.bring_back(item.path, item.name)
+            for folder in folders_above(item.name):
+                if (found := status_of(keeper.project / folder)) and stat.S_ISREG(found.st_mode):
+                    keeper.keep(folder)
+            # A part of a kept folder is copied, so that the folder can still come back whole.
+            keeper.bring_back(item.path, item.name, as_copy=item not in whole)
             restored.append(item.name)
         except OSError as error:
             lines.append(f"Could not bring back {item.name} ({cause_of(error)}). It is at {item.path}")

@@ -2,7 +2,7 @@
 
 import stat
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,6 @@ from nanocode_ext.undo.repository import Repository
 from nanocode_ext.undo.steps import Step, is_unchanged
 
 MOVED_IN = "moved in"
-MOVED_OVER = "moved over"  # It came from outside, and replaced a file.
 BUILD_FOLDERS = {"build", "dist", "target", "out", ".next", "coverage", "htmlcov", "node_modules", ".venv"}
 
 
@@ -49,19 +48,34 @@ class Record:
         record.repositories = list(map(Repository.from_json, record.repositories))
         return record
 
-    def changed_files(self, after: Snapshot) -> tuple[list[str], list[str]]:
+    def changed_files(self, after: Snapshot, shared: Iterable[str]) -> tuple[list[str], list[str]]:
         """The files that the turn changed, and those that another nanocode may have changed instead."""
-        own, contested = {name for name in self.uncovered if not is_repository(name)}, set[str]()
+        own, contested = {*self.uncovered, *shared}, set[str]()
         for step in self.steps:
             names = contested if step.note == CONTESTED else own
-            if not step.is_of_folder:
+            if step.new and step.new.ignored and not step.old:
+                names.add(outermost_ignored(step.new_name, after))
+            elif not step.is_of_folder or (step.moved and is_repository(step.old_name)):
                 names.update((step.old_name, step.new_name) if step.moved else [step.new_name])
             elif step.moved:
                 inner = (name for name in after if name.startswith(f"{step.new_name}/"))
                 for name in inner:
                     if not (after[name].is_folder or after[name].ignored):
                         names.update((name, step.old_name + name[len(step.new_name) :]))
+        own, contested = ({name for name in names if not is_repository(name)} for names in (own, contested))
         return news(own), news(contested - own)
+
+    def remarks(self, unsure: Sequence[str] = ()) -> Iterator[str]:
+        """What to say at the turn's end."""
+        for repository in self.repositories:
+            if repository.damage:
+                is_whole = not any(step.old and step.old.is_unsaved for step in repository.steps)
+                repair = "/undo repairs it" if is_whole else "It is too large for /undo to repair all of it"
+                yield f"This turn damaged {repository.old_name}: {repository.damage}. {repair}."
+        if unsure:
+            yield f"Changed by this turn or by another nanocode, which ran at the same time: {listed(unsure)}"
+        if self.partial:
+            yield "This folder is too big to checkpoint: undo covers write and edit, but not commands."
 
 
 def news(names: Iterable[str]) -> list[str]:
@@ -137,8 +151,6 @@ class Sorter:
             return step._replace(old=content, new=content)
         if new and not old and self._was_moved_in(step.new_name, new):
             return step._replace(note=MOVED_IN)
-        if old and new and new.key not in ("", old.key) and self._was_moved_in(step.new_name, new):
-            return step._replace(note=step.note or MOVED_OVER)
         if new and new.is_closed:  # It counts as unchanged while nothing in it is newer than this.
             return step._replace(new=new._replace(mtime=time.time_ns()))
         return step

@@ -1,23 +1,29 @@
-"""Connects an agent's gate to the recording of its turns. A store that fails never fails the turn."""
+"""Connects an agent's gate to the recording of its turns. A store that fails never fails the turn.
+
+The first request waits for this module, so what is needed only later is imported where it is used.
+"""
+
+from __future__ import annotations
 
 import functools
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from nanocode import Agent, App, Cancel, Change
-from nanocode_ext.undo import format1
 from nanocode_ext.undo.background import Background
-from nanocode_ext.undo.diff import FileChange, changes_in, text_of
 from nanocode_ext.undo.entries import CLOCK_SLACK
-from nanocode_ext.undo.holding import Holding
 from nanocode_ext.undo.journal import Journal, drop_old_journals, is_live, journal_path, read_calls
-from nanocode_ext.undo.record import Record, listed
-from nanocode_ext.undo.recording import Recording, save_project
 from nanocode_ext.undo.scanner import Scanner, Tick
 from nanocode_ext.undo.store import Store
 from nanocode_ext.undo.targets import call_of_command, call_of_write
+
+if TYPE_CHECKING:
+    from nanocode_ext.undo.diff import FileChange
+    from nanocode_ext.undo.record import Record
+    from nanocode_ext.undo.recording import Recording
 
 RESCAN_LIMIT = 20_000  # Up to this many entries, a command waits for a look at what the user has changed.
 QUIET_SECONDS = 0.5  # A longer wait shows its progress.
@@ -42,6 +48,8 @@ class TurnRecorder:
     # ---- While the model thinks ----
 
     def _warm_up(self, tick: Tick) -> None:
+        from nanocode_ext.undo.recording import save_project
+
         with self._store.in_use():
             save_project(self._scanner, tick)
         self._is_warm = True
@@ -92,6 +100,8 @@ class TurnRecorder:
                     self._end_call(number, name)
 
     def _prepare(self, turn: str, name: str | None, tick: Tick) -> None:
+        from nanocode_ext.undo.recording import Recording
+
         if not self._open:
             journal = Journal(journal_path(self._store.folder, turn))
             self._open = Recording(turn, self._scanner, journal.calls), journal
@@ -140,13 +150,15 @@ class TurnRecorder:
                 record = recording.close(self._progress(Cancel()), self._had_jobs)
             finally:
                 journal.close()
-            files = record.changed_files(recording.seen)
-            for text in remarks_on(record, unsure=files[1]):
+            files = record.changed_files(recording.seen, recording.shared)
+            for text in record.remarks(unsure=files[1]):
                 self._agent.notify(text)
             self._stay_within_bounds()
         return files
 
     def _stay_within_bounds(self) -> None:
+        from nanocode_ext.undo.holding import Holding
+
         store = self._store
         store.tidy()
         keys = (key.partition(" ") for key in store.record_keys())
@@ -162,11 +174,14 @@ class TurnRecorder:
             self._recover(turn, int(last_seen * 1e9))
 
     def _recover(self, turn: str, last_seen: int) -> None:
+        from nanocode_ext.undo import format1
+        from nanocode_ext.undo.recording import Recording
+
         path = journal_path(self._store.folder, turn)
         if is_live(path) or not self._store.path.exists():
             return
         if recording := Recording.load(turn, self._scanner, read_calls(path, last_seen)):
-            for text in remarks_on(recording.close(self._progress(Cancel()), has_jobs=False), unsure=[]):
+            for text in recording.close(self._progress(Cancel()), has_jobs=False).remarks():
                 self._agent.notify(text)
         else:
             format1.recover(turn, last_seen, self._scanner)
@@ -174,6 +189,9 @@ class TurnRecorder:
     # ---- Earlier turns ----
 
     def _record_of(self, turn: str) -> Record:
+        from nanocode_ext.undo import format1
+        from nanocode_ext.undo.record import Record
+
         if stored := self._store.get(f"steps {turn}"):
             return Record.from_json(stored)
         stored = self._store.get(f"turn {turn}")
@@ -181,13 +199,17 @@ class TurnRecorder:
 
     def changes(self, turns: Sequence[str], cancel: Cancel) -> list[FileChange]:
         """Any thread may call this, also during a turn."""
+        from nanocode_ext.undo.diff import changes_in
+
         return list(changes_in(list(map(self._record_of, turns)), self._store, cancel))
 
     def diff(self, turns: Sequence[str]) -> str:
+        from nanocode_ext.undo.diff import text_of
+
         return "".join(map(text_of, self.changes(turns, self._agent.turn.cancel)))
 
     def move(self, back: Sequence[str], forward: Sequence[str]) -> str:
-        from nanocode_ext.undo.keeper import keeper_for  # Most sessions never undo, and start sooner without.
+        from nanocode_ext.undo.keeper import keeper_for
         from nanocode_ext.undo.travel import Leg, Travel
 
         self._background.stop()
@@ -199,15 +221,3 @@ class TurnRecorder:
             legs += [Leg(self._record_of(turn), forward=True) for turn in forward]
             travel = Travel(keeper_for(self._app, self._agent), self._store, self._app.confirm)
             return "\n".join(travel.run(legs))
-
-
-def remarks_on(record: Record, unsure: list[str]) -> Iterator[str]:
-    for repository in record.repositories:
-        if repository.damage:
-            is_whole = not any(step.old and step.old.is_unsaved for step in repository.steps)
-            repair = "/undo repairs it" if is_whole else "It is too large for /undo to repair all of it"
-            yield f"This turn damaged {repository.old_name}: {repository.damage}. {repair}."
-    if unsure:
-        yield f"Changed by this turn or by another nanocode, which ran at the same time: {listed(unsure)}"
-    if record.partial:
-        yield "This folder is too big to checkpoint: undo covers write and edit, but not commands."

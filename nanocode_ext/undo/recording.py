@@ -27,7 +27,7 @@ from nanocode_ext.undo.journal import Call, calls_of_others, journal_path
 from nanocode_ext.undo.record import Record, Sorter, news
 from nanocode_ext.undo.repository import Comparison, Refs, Repository, read_bytes, read_refs, staged_in
 from nanocode_ext.undo.scanner import Scanner, Tick
-from nanocode_ext.undo.steps import Step, compare, moves_in
+from nanocode_ext.undo.steps import Step, compare, is_unchanged, moves_in
 
 WASTE_LIMIT = 50 << 20  # Of versions that others have replaced again, as a server does with its log.
 
@@ -68,6 +68,7 @@ class Recording:
         self.amendments: Amendments = {}  # To `base`, since it was stored.
         self.before_jobs: Amendments = {}
         self.others: set[str] = set()
+        self.shared: set[str] = set()  # Those of `others` that the agent had changed first.
         self._waste = 0
         self._indexes: dict[str, bytes] = {}  # Each repository's, when it was last looked at.
         self._staged_by_others: set[str] = set()
@@ -219,8 +220,14 @@ class Recording:
         amendments |= {origin_of(name): now[name] for name in here}
         for origin in (origin_of(step.new_name) for step in maybe_jobs if not step.moved):
             self.before_jobs.setdefault(origin, self.base.get(origin))
-        shown = (step for step in steps if not any(entry and entry.ignored for entry in (step.old, step.new)))
+        shown = [step for step in steps if not any(entry and entry.ignored for entry in (step.old, step.new))]
         self.others.update(step.new_name for step in shown if step.moved or not step.is_of_folder)
+        own = {step.new_name: step.old for step in self._own_steps() if step.note != CONTESTED}
+        for step in shown:
+            if step.new and not step.is_of_folder and step.old_name in own:
+                original = own[step.old_name]
+                if not (original and is_unchanged(original, step.new)):
+                    self.shared.add(step.new_name)
         self._amend(amendments, {name: now[name] for name in here}, tick)
 
     # ---- The end ----

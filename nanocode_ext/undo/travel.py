@@ -7,10 +7,10 @@ from typing import NamedTuple
 from nanocode import UserError
 from nanocode_ext.undo.authorship import CONTESTED, UNSURE
 from nanocode_ext.undo.branches import RepositoryMove
-from nanocode_ext.undo.entries import is_below, is_cache, matches, status_of
+from nanocode_ext.undo.entries import is_below, is_cache, matches, parent_of, status_of
 from nanocode_ext.undo.holding import KEPT_DAYS
 from nanocode_ext.undo.keeper import Keeper
-from nanocode_ext.undo.record import MOVED_IN, MOVED_OVER, Record, listed, news
+from nanocode_ext.undo.record import MOVED_IN, Record, listed, news
 from nanocode_ext.undo.replay import ALREADY, CHANGED, GONE, Replay, obstacle_to
 from nanocode_ext.undo.steps import Step
 from nanocode_ext.undo.store import Store
@@ -39,7 +39,6 @@ class Travel:
         self._remarks: list[str] = []
         self._declined: set[str] = set()
         self._unsure: set[str] = set()  # What was taken back though it may have been someone else's.
-        self._points_to_holding = False
 
     def run(self, legs: Sequence[Leg]) -> list[str]:
         """Returns the report's lines. Raises UserError, with the files as they were, if it has to stop."""
@@ -121,17 +120,16 @@ class Travel:
             steps.append(turned(step, note))
         if any(step.note == ONLY_COPY for step in steps):
             self._remarks.append(f"The turn removed {listed(lost)}, which undo cannot restore.")
-        self._points_to_holding |= bool(lost) or any(step.note == MOVED_OVER for step in record.steps)
         return steps
 
     def _replay(self, steps: Sequence[Step]) -> dict[Step, str]:
         outcomes = Replay(self.keeper, self.store).run(steps)
+        ignored = {step.new_name: text for step, text in outcomes.items() if is_ignored_whole(step)}
         for step, outcome in outcomes.items():
             name = step.label if outcome == "Moved" else step.old_name if step.moved else step.new_name
-            if not is_cache(name):
+            is_said_of_its_folder = ignored.get(parent_of(name)) == outcome
+            if not (is_cache(name) or is_said_of_its_folder):
                 self._outcomes[name] = outcome
-            if outcome in DONE and step.old and step.old.is_unsaved and not step.moved:
-                self._points_to_holding = True
         return outcomes
 
     def _was_taken_back(self, step: Step) -> bool:
@@ -147,8 +145,6 @@ class Travel:
                 self._outcomes[name] = "Left alone, as damage is not done again"
             elif move.repository.damage:
                 self._outcomes[name] = "Repaired in part" if failed else "Repaired"
-            elif not (move.steps or move.repository.has_switched):
-                self._outcomes[name] = UNCOVERED
             else:
                 unsaid = (f"{name}/HEAD", f"{name}/index") if move.is_switching else ()
                 self._outcomes |= {
@@ -169,7 +165,7 @@ class Travel:
         if self._unsure and not self.confirm:
             yield f"{TAKEN_UNSURE}: {listed(sorted(self._unsure))}"
         lots = [lot.number for lot in self.keeper.holding.lots() if lot.number in self.keeper.holding.filled]
-        if lots and (self._unsure or self._points_to_holding):
+        if lots:  # Any of it may be a last copy, as its source may have gone in another turn.
             how = " or ".join(f"/kept restore {number} [PATH]" for number in lots)
             yield f"What was removed or overwritten is kept for {KEPT_DAYS} days. To get it back: {how}"
         elif self._unsure and not self.confirm:
@@ -178,6 +174,11 @@ class Travel:
 
 def turned(step: Step, note: str = "") -> Step:
     return step.backwards()._replace(note=note)
+
+
+def is_ignored_whole(step: Step) -> bool:
+    """Whether an ignored path comes or goes."""
+    return [entry.ignored for entry in (step.old, step.new) if entry] == [True]
 
 
 def outermost_labels(steps: Sequence[Step]) -> list[str]:

@@ -13,6 +13,7 @@ from scripts.endurance.undo_sequences import while_the_model_thinks
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 needs_ordinary_user = pytest.mark.skipif(os.geteuid() == 0, reason="nothing is read-only to root")
 LARGE = "21M"
+KEPT = "What was removed or overwritten is kept for 30 days. To get it back: /kept restore 1 [PATH]"
 COMMIT = "git -c user.name=a -c user.email=a@example.com commit -qm work"
 
 

@@ -10,6 +10,7 @@ from support import PROGRAM, call, model_flags, notices, wait_until
 from nanocode_ext.undo import recorder
 from scripts.endurance.undo_sequences import picture
 from tests.undo.scenes import (
+    KEPT,
     answering,
     bash,
     done_event,
@@ -239,5 +240,22 @@ def test_caches_are_not_news(make_agent, project):
     assert done_event(agent)["files"] == ["a.py"]
     assert agent.handle_input("/diff").startswith("--- a/a.py") and "cache" not in agent.handle_input("/diff")
     answering(agent)
-    assert agent.handle_input("/undo") == "Undid: Go on.\nRestored: a.py"
+    assert agent.handle_input("/undo") == f"Undid: Go on.\nRestored: a.py\n{KEPT}"
     assert picture(project) == before
+
+
+@pytest.mark.parametrize("tool", ["edit", "bash"])
+@pytest.mark.parametrize(("save", "files"), [("echo mine | tee -a a >b", ["a"]), ("echo old >a", [])])
+def test_a_file_is_listed_while_it_may_hold_the_agents_change(make_agent, project, tool, save, files):
+    def think():
+        wait_until(lambda: agent.workspace.recorder._open[0].seen["a"].size == len("agent\n"))
+        return meanwhile(project, save, "Done.")()
+
+    shell(project, "echo old >a")
+    edit = call("edit", path="a", old_text="old", new_text="agent")
+    agent = make_agent(edit if tool == "edit" else bash("echo agent >a"), think)
+    agent.handle_input("Go.")
+    assert done_event(agent)["files"] == files
+    saved = texts(project)
+    agent.handle_input("/undo")
+    assert texts(project) == saved

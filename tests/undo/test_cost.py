@@ -1,14 +1,16 @@
 """What undo costs in time and space, and what happens when either runs out."""
 
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
-from support import call, notices, wait_until
+from support import ROOT, call, notices, wait_until
 
 from nanocode import Cancel, Cancelled
 from nanocode_ext.undo import recording, scanner, store
-from tests.undo.scenes import bash, done_event, meanwhile, run, shell, store_of, texts, turns_of
+from tests.undo.scenes import KEPT, bash, done_event, meanwhile, run, shell, store_of, texts, turns_of
 
 
 def stored_bytes(agent):
@@ -78,7 +80,7 @@ def test_a_long_scan_shows_progress_and_a_stop_leaves_no_trace(make_agent, proje
     agent.on_event = record
     over.set()
     run(agent, "printf next >a")
-    assert agent.handle_input("/undo") == "Undid: Go on.\nRestored: a"
+    assert agent.handle_input("/undo") == f"Undid: Go on.\nRestored: a\n{KEPT}"
     assert texts(project) == {"a": "a"}
 
 
@@ -189,3 +191,10 @@ def test_a_state_folder_that_cannot_be_made_stops_no_work(make_agent, project, t
         "a": "a",
         "b": "b",
     }
+
+
+def test_the_first_request_waits_for_no_module_that_only_later_work_needs():
+    code = "import sys, nanocode_ext.undo.recorder; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    names = {name.rpartition(".")[2] for name in loaded if name.startswith("nanocode_ext.undo.")}
+    assert names == {"recorder", "background", "entries", "journal", "known", "scanner", "store", "targets"}

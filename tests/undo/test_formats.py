@@ -9,7 +9,7 @@ from contextlib import closing
 from support import ROOT
 
 from nanocode import digest
-from tests.undo.scenes import meanwhile, run, shell, store_of, texts
+from tests.undo.scenes import KEPT, meanwhile, run, shell, store_of, texts
 
 LAST_TURN_OF_V1 = "15ab78f97cc1"
 
@@ -42,7 +42,7 @@ def test_old_and_new_turns_are_undone_from_one_store(make_agent, project):
     agent = resumed(make_agent, "v1")
     run(agent, "mv docs manual")
     agent.handle_input("/undo")
-    assert agent.handle_input("/undo") == "Undid: Change them\nRestored: docs/a.txt, notes.txt"
+    assert agent.handle_input("/undo") == f"Undid: Change them\nRestored: docs/a.txt, notes.txt\n{KEPT}"
     assert texts(project / "docs") == {"a.txt": "one\n"}
     agent.handle_input("/kept restore 1")
     assert texts(project / "docs") == {"a.txt": "two\n"}

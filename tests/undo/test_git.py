@@ -6,6 +6,7 @@ from support import notices
 from scripts.endurance.undo_sequences import picture, work_tree
 from tests.undo.scenes import (
     COMMIT,
+    KEPT,
     answering,
     bash,
     done_event,
@@ -44,7 +45,7 @@ def test_a_project_is_covered_inside_a_repository_that_ignores_everything(make_a
     shell(project.parent, "git init -q; echo '*' >.gitignore; mkdir project/src; printf old >project/src/a")
     agent = make_agent()
     run(agent, "printf new >src/a")
-    assert agent.handle_input("/undo") == "Undid: Go on.\nRestored: src/a"
+    assert agent.handle_input("/undo") == f"Undid: Go on.\nRestored: src/a\n{KEPT}"
 
 
 def test_nothing_that_a_repository_configures_is_run(make_agent, project, signals):
@@ -272,3 +273,22 @@ def test_a_new_repository_stays_unless_its_folder_is_new_too(make_agent, project
     assert git(project, "log", "--format=%s") == "work" and not (project / "clone").exists()
     agent.handle_input("/redo")
     assert git(project / "clone", "status", "--short") == ""
+
+
+def test_a_commit_or_a_new_branch_is_reported_as_what_it_is(make_agent, project):
+    repository(project)
+    old, agent = git(project, "rev-parse", "main")[:7], make_agent()
+    run(agent, f"echo new >a; {COMMIT} a; git branch topic")
+    new = git(project, "rev-parse", "main")[:7]
+    assert agent.handle_input("/undo").splitlines()[1:-1] == [
+        "Restored: a",
+        f"main stays at {new}. Before the turn it was at {old}.",
+        f"topic stays at {new}. The turn made it.",
+    ]
+
+
+def test_the_files_of_a_moved_repository_are_not_listed(make_agent, project):
+    repository(project)
+    agent = make_agent()
+    run(agent, "mv .git old.git; git init -q")
+    assert done_event(agent)["files"] == ["old.git"]

@@ -11,7 +11,7 @@ from support import ROOT, notices
 
 from nanocode_ext.undo import holding
 from scripts.endurance.undo_sequences import picture
-from tests.undo.scenes import LARGE, needs_ordinary_user, run, shell, texts
+from tests.undo.scenes import KEPT, LARGE, done_event, needs_ordinary_user, run, shell, texts
 
 CHANGE_FILES = {
     *(
@@ -176,3 +176,47 @@ def test_expiry_is_announced_a_day_ahead(make_agent, project, monkeypatch, bound
     age(lot / "expiring", 2)
     run(agent, "true")
     assert "Deleted what an undo kept, as announced: a, d/b, d/c" in notices(agent) and not lot.exists()
+
+
+def test_the_report_says_where_a_last_copy_went(make_agent, project):
+    shell(project, "echo data/ >.gitignore; mkdir data; printf only >data/u")
+    agent = make_agent()
+    run(agent, "cp data/u copy")
+    run(agent, "rm data/u")
+    agent.handle_input("/undo")
+    assert agent.handle_input("/undo").endswith(f"Removed: copy\n{KEPT}")
+    agent.handle_input("/kept restore 1")
+    assert (project / "copy").read_text() == "only"
+
+
+@pytest.mark.parametrize("folder", ["out", "node_modules"])
+def test_a_new_ignored_folder_is_named_once(make_agent, project, folder):
+    shell(project, "echo out/ >.gitignore")
+    agent = make_agent()
+    run(agent, f"mkdir -p {folder}/d; touch {folder}/a {folder}/d/b")
+    assert done_event(agent)["files"] == [folder]
+    assert agent.handle_input("/undo") == f"Undid: Go on.\nRemoved: {folder}\n{KEPT}"
+    assert agent.handle_input("/redo").endswith(f"\nRestored: {folder}")
+    assert (project / folder / "d/b").exists()
+
+
+def test_a_part_of_a_folder_that_was_kept_whole_comes_back(make_agent, project, signals):
+    agent, folder = make_agent(), project / "node_modules"
+    (signals / "s").touch()
+    run(agent, f"mkdir node_modules; cd node_modules; printf x >x; printf y >y; ln -s {signals} link")
+    agent.handle_input("/undo")
+    for missing in ("node_modules/z", "node_modules/link/s"):
+        assert f"has no {missing}" in agent.handle_input(f"/kept restore 1 {missing}")
+    assert agent.handle_input("/kept restore 1 node_modules/x") == "Brought back: node_modules/x"
+    assert texts(folder) == {"x": "x"}
+    agent.handle_input("/kept restore 1")
+    assert texts(folder) == {"x": "x", "y": "y"}
+
+
+def test_a_file_that_took_a_folders_name_is_kept_in_turn(make_agent, project):
+    agent = undone(make_agent, project)
+    (project / "d").write_text("mine")
+    report = agent.handle_input("/kept restore 1 d")
+    assert report == "Brought back: d/b, d/c\nWhat stood in the way is now kept as lot 2."
+    agent.handle_input("/kept restore 2")
+    assert (project / "d").read_text() == "mine"

@@ -9,7 +9,19 @@ from support import call
 from nanocode import Cancel
 from nanocode_ext.undo.entries import birth_time
 from scripts.endurance.undo_sequences import picture, while_the_model_thinks
-from tests.undo.scenes import LARGE, bash, done_event, git, needs_git, repository, run, shell, texts, turns_of
+from tests.undo.scenes import (
+    KEPT,
+    LARGE,
+    bash,
+    done_event,
+    git,
+    needs_git,
+    repository,
+    run,
+    shell,
+    texts,
+    turns_of,
+)
 
 IGNORING = "echo data/ >.gitignore; mkdir -p data/raw; echo only >data/raw/survey.csv; echo b >data/b"
 MOVES = {
@@ -83,7 +95,9 @@ def test_git_mv_goes_back_with_the_ignored_files_and_the_index(make_agent, proje
     assert done_event(agent)["files"] == ["backend/a", "server/a"]
     assert agent.handle_input("/diff") == "server: moved to backend"
     assert git(project, "status", "--short") == "R  server/a -> backend/a"
-    assert agent.handle_input("/undo") == "Undid: Go on.\nMoved: backend → server\nRestored: .git/index"
+    assert (
+        agent.handle_input("/undo") == f"Undid: Go on.\nMoved: backend → server\nRestored: .git/index\n{KEPT}"
+    )
     assert (project / "server/uploads/u").stat().st_ino == photo.st_ino
     assert git(project, "status", "--short") == ""
     agent.handle_input("/redo")
@@ -209,7 +223,7 @@ def test_a_rebuild_is_no_loss(make_agent, project):
     shell(project, "echo dist/ >.gitignore; mkdir dist; echo old >dist/app-1.js")
     agent = make_agent()
     run(agent, "echo a >a; rm -r dist; mkdir dist; echo newer >dist/app-2.js")
-    assert agent.handle_input("/undo").endswith("large file): dist\nRemoved: a")
+    assert agent.handle_input("/undo").endswith(f"large file): dist\nRemoved: a\n{KEPT}")
 
 
 @pytest.mark.parametrize("source", ["node_modules", "../signals"])

@@ -12,7 +12,7 @@ from support import PROGRAM, call, model_flags, notices, results, wait_until
 from nanocode import Cancel
 from nanocode_ext.undo import scanner, store
 from scripts.endurance.undo_sequences import picture, while_the_model_thinks
-from tests.undo.scenes import COMMIT, bash, meanwhile, needs_git, run, shell, store_of, texts
+from tests.undo.scenes import COMMIT, KEPT, bash, meanwhile, needs_git, run, shell, store_of, texts
 
 # ---- What is covered ----
 
@@ -75,7 +75,7 @@ def test_undo_lists_what_it_did_and_diff_shows_only_the_agents_work(make_agent, 
     whole, last = agent.handle_input("/diff"), agent.handle_input("/diff last")
     assert "+first" in whole and "mine" not in whole and "+first" not in last
     assert "-old\n+new" in last and "a: mode" in last and "Binary file b" in last
-    assert agent.handle_input("/undo") == "Undid: Go on.\nRemoved: b\nRestored: a"
+    assert agent.handle_input("/undo") == f"Undid: Go on.\nRemoved: b\nRestored: a\n{KEPT}"
     agent.handle_input("/undo")
     assert agent.handle_input("/diff") == "No changes."
 
@@ -257,18 +257,18 @@ def test_work_trees_are_covered_and_repositories_never_touched(make_agent, proje
     before, index = picture(project), (project / ".git/index").stat()
     agent = make_agent()
     run(agent, "echo agent | tee a >nested/a; rm nested/b")
-    assert agent.handle_input("/undo") == "Undid: Go on.\nRestored: a, nested/a, nested/b"
+    assert agent.handle_input("/undo") == f"Undid: Go on.\nRestored: a, nested/a, nested/b\n{KEPT}"
     assert picture(project) == before
     assert (project / ".git/index").stat().st_ctime_ns == index.st_ctime_ns
 
 
 @needs_git
-def test_a_commit_stays_and_is_named_as_not_covered(make_agent, project):
+def test_a_first_commit_stays_and_is_named(make_agent, project):
     shell(project, "git init -q")
     agent = make_agent()
     run(agent, f"echo a >a; git add a; {COMMIT}")
     repository = picture(project / ".git")
-    assert "large file): .git\n" in agent.handle_input("/undo")
+    assert "The turn made it." in agent.handle_input("/undo")
     assert picture(project / ".git") == repository and not (project / "a").exists()
 
 
@@ -388,7 +388,7 @@ def test_a_damaged_store_is_set_aside_and_a_lost_one_stops_no_work(make_agent, p
     run(agent, "printf b >b; printf changed >a")
     [old] = store_of(agent).parent.glob("damaged-*")
     assert old.read_bytes() == b"junk" * 999 and f"The old one is {old}" in notices(agent)
-    assert agent.handle_input("/undo") == "Undid: Go on.\nRemoved: b\nRestored: a"
+    assert agent.handle_input("/undo") == f"Undid: Go on.\nRemoved: b\nRestored: a\n{KEPT}"
     store_of(agent).unlink()
     assert "No file changes are on record" in agent.handle_input("/undo")
     assert texts(project) == {"a": "a"}

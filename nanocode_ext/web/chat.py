@@ -185,4 +185,5 @@ class Chat:
             has_undo=agent.workspace.recorder is not None,
             can_redo=tree.last_move() is not None,
             can_retry=agent.can_retry,
+            check=agent.mask(agent.state.get("until", getattr(self.app.options, "until", None)) or ""),
         )

@@ -41,7 +41,7 @@ class Transcript:
                 self._growing = {}
             elif kind == "retry":
                 self._end_growing(text="")
-                view.add("notice", text=event["text"])
+                self._show_retry(event["text"])
             elif kind == "tool_call":
                 self._add_call(event)
             elif kind == "tool_output":  # Output without a call is that of the user's own !command.
@@ -73,6 +73,14 @@ class Transcript:
     def _end_growing(self, **fields: object) -> None:
         while self._growing:
             self._view.update(self._growing.popitem()[1], **fields)
+
+    def _show_retry(self, text: str) -> None:
+        """Tries in a row share a notice, or an outage would push the work out of view."""
+        shown = (item for item in reversed(self._view.items) if item.get("text") != "" or "call" in item)
+        if (last := next(shown, {})).get("is_retry"):
+            self._view.update(last, text=text)
+        else:
+            self._view.add("notice", text=text, is_retry=True)
 
     def _add_call(self, call: Json) -> None:
         # As texts, since a model's arguments may hold numbers that a browser's JSON has no word for.

@@ -170,3 +170,18 @@ def test_a_session_is_found_and_opened_by_keyboard(visit):
     page.keyboard.press("Enter")
     expect(replies(page)).to_have_text(["One."])
     expect(box(page)).to_be_focused()
+    expect(page.locator(".session")).to_have_count(2)
+
+
+def test_the_keyboard_keeps_its_place_after_a_rename_or_a_deletion(visit):
+    page, _ = visit("One.")
+    converse(page, "Parser work")
+    button(page, "Rename or delete").press("Enter")
+    page.keyboard.type("Lexer\n")
+    expect(page.locator(".session .title")).to_have_text("Lexer")
+    expect(button(page, "Rename or delete")).to_be_focused()
+    page.keyboard.press("Enter")
+    page.once("dialog", lambda dialog: dialog.accept())
+    button(page, "Delete").press("Enter")
+    expect(page.locator(".session")).to_have_count(0)
+    expect(button(page, "New session")).to_be_focused()

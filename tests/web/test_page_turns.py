@@ -4,7 +4,7 @@ import sys
 import threading
 
 import pytest
-from fake_provider import Reply
+from fake_provider import HttpError, Reply
 from support import wait_until
 from web_client import calls
 
@@ -29,6 +29,10 @@ LAST_LINE_IS_IN_VIEW = """box => {
     text.selectNodeContents(box);
     return text.getBoundingClientRect().bottom <= box.getBoundingClientRect().bottom;
 }"""
+HOLD_THE_GUARD = """() => {
+    const later = setTimeout;
+    window.setTimeout = (run, wait) => (wait === 500 ? (window.endGuard = run) : later(run, wait));
+}"""
 
 
 def test_plan_picked_in_mid_reply_holds_and_breaks_no_text(visit, project):
@@ -51,6 +55,8 @@ def test_a_plan_ends_with_an_offer_to_carry_it_out(visit, project):
     page, _ = visit(plan, "Planned.", EDIT, "Done.", flags=["--mode", "plan"])
     say(page, "Plan it")
     expect(page.locator(".question h2")).to_contain_text("Carry out this plan")
+    expect(page.locator("#send")).to_have_text("Send")
+    expect(page.get_by_placeholder("Or say what to change")).to_be_visible()
     press(page, "Yes")
     finish(page, 2)
     expect(page.get_by_label("Mode", exact=True)).to_have_value("act")
@@ -223,3 +229,47 @@ def test_the_starting_model_stays_in_the_picker(visit):
     expect(page.get_by_label("Model")).to_have_value("custom/other")
     page.get_by_label("Model").select_option("custom/test-model")
     wait_until(lambda: web.state()["facts"]["model"] == "custom/test-model")
+
+
+def test_the_picker_shows_a_models_own_name_under_its_provider(visit):
+    page, _ = visit()
+    expect(page.locator("#model optgroup[label=custom] :checked")).to_have_text("test-model")
+
+
+def test_an_approval_can_be_reached_at_once_but_not_answered(visit, project):
+    page, _ = visit(EDIT, "Done.", flags=ASK)
+    page.evaluate(HOLD_THE_GUARD)
+    say(page, "Fix add")
+    expect(button(page, "Approve")).to_be_disabled()
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Enter")
+    expect(button(page, "Approve")).to_be_focused()
+    assert (project / "sum.py").read_text() == BROKEN
+    page.evaluate("endGuard()")
+    expect(button(page, "Approve")).to_be_enabled()
+    page.keyboard.press("Enter")
+    finish(page)
+
+
+def test_tries_in_a_row_share_a_notice(visit):
+    busy = HttpError(503, {"error": {"message": "busy"}}, {"retry-after": "0"})
+    page, _ = visit(busy, Reply("Half", fault="cut"), calls("read", path="sum.py"), busy, "Done.")
+    converse(page, "Look")
+    expect(page.locator(".item-notice")).to_contain_text(["Try 3", "Try 2"])
+    expect(page.locator(".item-notice")).to_have_count(2)
+
+
+def test_the_check_in_force_is_named(visit):
+    page, _ = visit(flags=["--until", "make <b>test"])
+    expect(page.locator("#check")).to_have_text("Until: make <b>test")
+    say(page, "/until true")
+    expect(page.locator("#check")).to_have_text("Until: true")
+    say(page, "/until off")
+    expect(page.locator("#check")).to_be_hidden()
+
+
+def test_a_command_is_shown_in_full_just_once(visit):
+    page, _ = visit(calls("bash", command="echo a", timeout=9), calls("bash", command="cd .\npwd"), "Done.")
+    converse(page, "Run")
+    expect(page.locator(".item-tool .subject")).to_have_text(["echo a", "cd . …"])
+    expect(page.locator(".item-tool dd")).to_have_text(["9", "cd .\npwd"])

@@ -101,15 +101,32 @@ def test_a_draft_outlives_its_tab_and_a_reload_while_it_is_being_sent(visit):
     expect(box(second_tab(page, web))).to_have_value("On the way")
 
 
+def test_a_closed_tabs_draft_outlives_typing_in_another_and_comes_back_once(visit):
+    page, web = visit("One.")
+    tab = second_tab(page, web)
+    box(tab).fill("Of the second tab")
+    converse(page, "First")
+    box(page).fill("Of the first tab")
+    tab.close()
+    wait_until(lambda: len(page.evaluate("navigator.locks.query()")["held"]) == 1)
+    tab = second_tab(page, web)
+    expect(box(tab)).to_have_value("Of the second tab")
+    tab.reload()
+    expect(box(tab)).to_have_value("Of the second tab")
+    page.reload()
+    expect(box(page)).to_have_value("Of the first tab")
+
+
 def test_a_killed_program_is_shown_as_ended_with_the_way_back(visit):
-    page, web = visit(Reply(hold=threading.Event()))
+    page, web = visit(Reply(hold=threading.Event()), flags=ASK)
     say(page, "Fix add")
     wait_until(web.provider.holding.is_set)
     say(page, "mind the tests")
     expect(page.locator("#waiting")).to_contain_text("mind the tests")
     session = web.state()["facts"]["session"]
     web.process.kill()
-    expect(page.locator("#resume")).to_have_text(f"nanocode --web --resume {session}")
+    flags = f"--web-port {page.evaluate('location.port')} --mode ask --resume {session}"
+    expect(page.locator("#resume")).to_have_text(f"nanocode --web {flags}")
     expect(page.locator("#status")).to_be_empty()
     expect(button(page, "Stop")).to_be_hidden()
     press(page, "Not sent · Edit")

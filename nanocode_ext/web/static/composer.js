@@ -2,6 +2,7 @@
 
 import { onCompletionKey, suggest } from "./completion.js";
 import { byId } from "./dom.js";
+import { adoptDrafts, keepDraft, ownDraft } from "./drafts.js";
 import { goToEnd } from "./scrolling.js";
 import { act, facts } from "./state.js";
 import { recall, remember } from "./storage.js";
@@ -13,7 +14,8 @@ const onTheWay = []; // Out of the box, but not yet taken by the server.
 let sent = recall("sent", []);
 
 export function startComposer() {
-  setText(recall("draft", null) ?? recall("draft", "", localStorage)); // The second is a closed tab's.
+  setText(ownDraft());
+  adoptDrafts(offerText);
   box.oninput = () => {
     setText(box.value);
     suggest();
@@ -38,9 +40,7 @@ function setText(text) {
   if (box.value !== text) box.value = text;
   box.style.height = "auto";
   box.style.height = `${box.scrollHeight}px`;
-  const draft = [...onTheWay, text].filter(Boolean).join("\n");
-  remember("draft", draft);
-  remember("draft", draft, localStorage);
+  keepDraft([...onTheWay, text].filter(Boolean).join("\n"));
 }
 
 async function onSubmit(event) {

@@ -42,14 +42,21 @@ function pressOf(name) {
 
 export function showControls(changed) {
   if (changed.models) {
-    const options = facts.models.map((name) => element("option", { value: name }, visible(name)));
-    byId("model").replaceChildren(...options, element("option", { value: "" }, "Another model…"));
+    const groups = Map.groupBy(facts.models, (name) => name.slice(0, name.indexOf("/") + 1));
+    byId("model").replaceChildren(...[...groups].map(providerView), element("option", { value: "" }, "Another model…"));
   }
   if (changed.models || changed.model) byId("model").value = facts.model;
+  byId("model").title = visible(facts.model);
   if (changed.mode) byId("mode").value = facts.mode;
   showHeader();
   showStatus();
   showEnded();
+}
+
+// The provider is a heading, so that a narrow picker has room for the model's own name.
+function providerView([prefix, names]) {
+  const options = names.map((name) => element("option", { value: name }, visible(name.slice(prefix.length))));
+  return element("optgroup", { label: visible(prefix.slice(0, -1)) }, options);
 }
 
 function showHeader() {
@@ -78,16 +85,23 @@ function showStatus() {
   document.title = [state, facts.project, "nanocode"].filter(Boolean).join(" · ");
   document.body.classList.toggle("asking", Boolean(question));
   if (byId("status").textContent !== status) byId("status").textContent = status;
-  const steers = busy && !facts.reading;
+  const steers = busy && !facts.reading && !question?.takes_text; // A plan's offer follows its turn.
   byId("stop").hidden = !steers;
   byId("send").textContent = steers ? "Steer" : "Send";
-  byId("message").placeholder = steers ? "Add something for the next step" : "Describe a task";
+  const invitation = question?.takes_text && !facts.reading ? "Or say what to change" : "Describe a task";
+  byId("message").placeholder = steers ? "Add something for the next step" : invitation;
 }
 
 function showEnded() {
   document.body.classList.toggle("ended", facts.has_ended);
   byId("ended").hidden = !facts.has_ended;
-  const isStored = facts.sessions.some(({ id }) => id === facts.session);
-  const resume = `nanocode --web${isStored ? ` --resume ${facts.session}` : ""}`;
-  if (byId("resume").textContent !== resume) byId("resume").textContent = resume;
+  if (byId("resume").textContent !== resumeCommand()) byId("resume").textContent = resumeCommand();
+}
+
+// The browser keeps drafts by port, and whoever was asked before each change expects to be asked again.
+function resumeCommand() {
+  const words = ["nanocode --web --web-port", location.port];
+  if (facts.mode !== "act") words.push("--mode", facts.mode);
+  if (facts.sessions.some(({ id }) => id === facts.session)) words.push("--resume", facts.session);
+  return words.join(" ");
 }

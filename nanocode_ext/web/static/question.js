@@ -30,8 +30,9 @@ function questionView(question) {
   const detail = question.detail
     ? detailView(question)
     : lines.length && element("pre", {}, lines.join("\n"));
-  const choices = element("fieldset", { disabled: true }, choicesFor(question));
-  setTimeout(() => (choices.disabled = false), GUARD_MILLISECONDS);
+  // Not `disabled`, or a quick Shift-Tab would pass the buttons by.
+  const choices = element("fieldset", { ariaDisabled: "true" }, choicesFor(question));
+  setTimeout(() => (choices.ariaDisabled = null), GUARD_MILLISECONDS);
   const properties = { className: "question", ariaLabel: "Approval needed" };
   return element(
     "section",
@@ -75,6 +76,7 @@ function reasonField(question) {
 }
 
 async function answer({ number }, given) {
+  if (byId("question").querySelector("[aria-disabled]")) return;
   const reason = given.allow ? "" : (byId("question").querySelector("input")?.value.trim() ?? "");
   if (reason) remember("reason", NO_REASON);
   byId("message").focus();

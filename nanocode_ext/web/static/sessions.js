@@ -79,6 +79,8 @@ function when(seconds) {
 }
 
 function choose(id) {
+  filter.value = ""; // Or it would hide the sessions that are made from here on.
+  showList();
   closeDrawer();
   byId("message").focus();
   switchTo(id);
@@ -101,7 +103,12 @@ function offerRewind(number, prompt) {
 
 function offerRename(id, title) {
   const [dialog, field, remove] = ["manage", "manage-name", "manage-delete"].map(byId);
-  const finish = async (action, body) => (await act(action, body, byId("manage-problem"))) && dialog.close();
+  const finish = async (action, body) => {
+    if (!(await act(action, body, byId("manage-problem")))) return;
+    dialog.close();
+    // The browser cannot go back to the button that opened it, as the list is made anew.
+    byId(action === "delete" ? "new" : `more-${id}`)?.focus();
+  };
   field.value = title;
   byId("manage-id").textContent = id;
   byId("manage-problem").textContent = "";

@@ -1,4 +1,4 @@
-// What outlasts a turn: grants and background jobs. Each has a chip under the message box, and a dialog.
+// What outlasts a turn: grants, background jobs and the check. Each is named under the message box.
 
 import {
   button,
@@ -22,6 +22,13 @@ export function startStanding() {
 export function showStanding(changed) {
   if (changed.grants || changed.flags) showGrants();
   if (changed.jobs) showJobs();
+  if ("check" in changed) showCheck();
+}
+
+function showCheck() {
+  byId("check").hidden = !facts.check;
+  byId("check").textContent = `Until: ${visible(facts.check)}`;
+  byId("check").title = `Each turn goes on until this passes: ${visible(facts.check)}\n/until off clears it`;
 }
 
 function showGrants() {

@@ -12,17 +12,17 @@ export function showTool(node, tool) {
   const [given, output] = body.children;
   const rows = changeOf(tool);
   const subject = subjectOf(tool.arguments);
+  const heading = subject.trim().split("\n")[0].slice(0, SUBJECT_LIMIT);
   const mark = element("span", { className: "mark", role: "img", ariaLabel: tool.state });
   updateChildren(summary, [
     mark,
     span("name", visible(tool.name)),
-    span("subject", subject.slice(0, SUBJECT_LIMIT)),
+    span("subject", heading === subject.trim() ? heading : `${heading} …`),
     sizeOf(tool, rows),
   ]);
 
-  const isSaidInFull =
-    Object.keys(tool.arguments).length <= 1 && subject.length <= SUBJECT_LIMIT && !subject.includes("\n");
-  updateChildren(given, rows.length ? [diffView(rows)] : isSaidInFull ? [] : [argumentsView(tool.arguments)]);
+  const unsaid = Object.entries(tool.arguments).filter(([, value]) => visible(value) !== heading);
+  updateChildren(given, rows.length ? [diffView(rows)] : unsaid.length ? [argumentsView(unsaid)] : []);
   node.dataset.call = tool.call;
   if (!node.dataset.chosen) node.open = opensByItself(tool, rows);
   output.classList.toggle("from-end", tool.state === "running" || tool.is_command);
@@ -64,5 +64,5 @@ function sizeOf({ outcome, state, text }, rows) {
 
 function argumentsView(given) {
   const pair = ([name, value]) => [element("dt", {}, visible(name)), element("dd", {}, visible(value))];
-  return element("dl", {}, Object.entries(given).flatMap(pair));
+  return element("dl", {}, given.flatMap(pair));
 }

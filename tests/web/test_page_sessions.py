@@ -140,8 +140,9 @@ def test_a_double_click_on_undo_takes_back_one_turn(visit):
     page, _ = visit("One.", "Two.")
     converse(page, "First", "Second")
     button(page, "Undo").evaluate("undo => { undo.click(); undo.click(); }")
-    expect(page.locator("#problem")).to_contain_text("Nothing was done")
+    expect(page.locator(".item-info")).to_contain_text("Undid: Second")
     expect(page.locator(".turn.current")).to_have_text(["First"])
+    expect(page.locator("#problem")).to_be_empty()
 
 
 def test_redo_is_enabled_just_when_it_would_work(visit):

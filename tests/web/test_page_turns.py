@@ -262,6 +262,10 @@ def test_tries_in_a_row_share_a_notice(visit):
 def test_the_check_in_force_is_named(visit):
     page, _ = visit(flags=["--until", "make <b>test"])
     expect(page.locator("#check")).to_have_text("Until: make <b>test")
+    page.set_viewport_size(PHONE)
+    say(page, f"/until {'long ' * 40}")
+    expect(page.locator("#check")).to_contain_text("long")
+    assert page.locator("#show-grants").evaluate("chip => chip.scrollWidth <= chip.clientWidth")
     say(page, "/until true")
     expect(page.locator("#check")).to_have_text("Until: true")
     say(page, "/until off")

@@ -30,13 +30,13 @@ export function startControls() {
 }
 
 function pressOf(name) {
-  let [target, pressedAt] = [null, -Infinity];
+  let pressedAt = -Infinity;
   return ({ timeStamp }) => {
-    if (byId(name).ariaDisabled === "true") return;
-    if (timeStamp - pressedAt > REPEAT_MILLISECONDS) [target, pressedAt] = [here(), timeStamp];
+    if (byId(name).ariaDisabled === "true" || timeStamp - pressedAt < REPEAT_MILLISECONDS) return;
+    pressedAt = timeStamp;
     if (name === "retry") byId("message").focus();
     goToEnd();
-    command(`/${name}`, target);
+    command(`/${name}`, here());
   };
 }
 

@@ -43,7 +43,8 @@ class Section:
 
     def __call__(self, agent: Agent) -> str:
         findings = list(self.survey(agent))
-        warn_of_broken(agent, findings)
+        if not agent.parent:  # The user has heard it from the parent.
+            warn_of_broken(agent, findings)
         return "\n".join(finding.text for finding in findings if finding.state == "added").strip()
 
 

@@ -31,13 +31,18 @@ def feedback_on(ctx: Context, path: Path, command: str) -> str:
     with recording(ctx, command):
         output, ending = run(ctx, script_for(command), word, limit)
     label, parts = f"The user's after-edit command `{one_line(command, 100)}`", []
+    outcomes = [ending] if ending else []
     if output or ending:
         parts += [f"[{label} {ending or 'says'}]", output]
     if (after := content_of(path)) != before:
+        outcomes.append("changed the file")
         parts += [
             f"[{'It' if parts else label} changed the file]",
             clip(unified_diff(name, before, after), limit),
         ]
+    if parts:
+        shown = f"--after-edit {' and '.join(outcomes) or 'says'}\n{output}"
+        ctx.details["after_edit"] = ctx.agent.mask(shown.rstrip())
     return "\n".join(filter(None, parts)).rstrip()
 
 

@@ -30,7 +30,8 @@ def imports_in(text: str, folder: Path) -> list[Path]:
     prose = re.sub(f"{FENCE}|{CODE_SPAN}|{COMMENT}", " ", text, flags=re.M | re.S)
     prose = re.sub(r"@((?:[^\s\\]+\\ )+\S+)", lambda match: '@"' + match[1].replace("\\", "") + '"', prose)
     found = [path for path in mentioned_paths(folder, prose).values() if not os.path.isdir(path)]
-    meant = [folder / os.path.expanduser(name) for name in re.findall(r"(?<!\S)@([\w./~-]+\.md)\b", prose)]
+    names = re.findall(r"(?<![^\s(\[*])@([\w./~-]+\.md)\b", prose)
+    meant = [folder / os.path.expanduser(name) for name in names]
     return list(dict.fromkeys([*found, *meant]))
 
 

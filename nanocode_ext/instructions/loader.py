@@ -52,6 +52,8 @@ class Loader:
                 self.findings.append(finding)
             return
         self._done.add(real_path(path))
+        # The project may have named, in vain, a file that the user's own instructions now bring.
+        self.findings = [finding for finding in self.findings if finding.source != self._name(path)]
         if text := self._read(path):
             self._keep(self._name(path), text, remark)
             self._follow_imports(path, text, depth)
@@ -69,7 +71,7 @@ class Loader:
         real, hidden = real_path(path), self._agent.workspace.shell.hidden
         is_users = not self._is_projects(named_by)
         if not (is_users or real.is_relative_to(self._root)):
-            return "it is outside the project"
+            return "it is outside the project, where only your own instructions may lead"
         own_folders = map(real_path, personal_folders(self._app))
         is_own_text = is_users and real.suffix == ".md" and within(real, own_folders)
         if looks_private(real) or (within(real, hidden) and not is_own_text):

@@ -17,7 +17,9 @@ from nanocode_ext.instructions.survey import ON_DEMAND, arrived_in, load_standin
 
 __all__ = ["after_call", "at_turn_start"]
 
-WORDS_LIMIT = 100  # Of a command's words, this many are tried as paths.
+WORD = r"[\w.@+/-]+"
+WORDS_LIMIT = 100  # Of a command's words, this many are tried as paths,
+FOLDERS_LIMIT = 5  # from the project and from this many folders that it changes to.
 LOCK = threading.Lock()  # Reads run side by side.
 
 
@@ -43,8 +45,10 @@ def at_turn_start(app: App, ctx: Context, prompt: str) -> None:
 
 
 def paths_in_call(project: Path, arguments: Json) -> list[Path]:
-    words = re.findall(r"[\w.@+/-]+", str(arguments.get("command", "")))[:WORDS_LIMIT]
-    paths = [project / str(word) for word in {arguments.get("path") or "", *words} if word]
+    script = str(arguments.get("command") or arguments.get("code") or "")
+    words = {str(arguments.get("path") or ""), *re.findall(WORD, script)[:WORDS_LIMIT]}
+    starts = {"", *re.findall(rf"\bcd +[\"']?({WORD})", script)[:FOLDERS_LIMIT]}
+    paths = [project / start / word for start in starts for word in words if word]
     return sorted(path for path in paths if os.path.exists(path))
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,18 +85,26 @@ def parse_entry(entry: Any, settings: Mapping[str, str], project: Path) -> Spec:
     places |= {"CLAUDE_PROJECT_DIR": str(folder), "userHome": str(Path.home())}
     fields = Fields(entry, {**settings, **places})
     command, url = os.path.expanduser(fields.text("command")), fields.text("url", "httpUrl", "serverUrl")
+    cwd = folder / os.path.expanduser(fields.text("cwd"))
     is_limited = fields.entry.keys() & {"enabled_tools", "includeTools"}
     return Spec(
         transport_of(fields.text("type", "transport"), command, url),
-        [command, *fields.texts("args")],
+        argv_of(command, fields.texts("args"), cwd),
         environment_of(fields, settings, folder),
-        folder / os.path.expanduser(fields.text("cwd")),
+        cwd,
         url,
         headers_of(fields),
         max(fields.seconds("timeout", "tool_timeout_sec"), start_seconds(fields)),
         fields.texts("enabled_tools", "includeTools") if is_limited else None,
         fields.texts("disabled_tools", "excludeTools", "disabledTools"),
     )
+
+
+def argv_of(command: str, args: list[str], cwd: Path) -> list[str]:
+    """Cursor takes a whole line as the `command`. A path may have spaces too, so its first word must run."""
+    first, space, _ = command.partition(" ")
+    is_line = space and not args and shutil.which(first) and not os.path.exists(cwd / command)
+    return shlex.split(command) if is_line else [command, *args]
 
 
 def transport_of(kind: str, command: str, url: str) -> str:

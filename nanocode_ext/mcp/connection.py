@@ -39,7 +39,9 @@ MAX_PAGES = 100
 LOOPBACK = r"(.+\.)?localhost|127(\.\d+){3}|::1|0\.0\.0\.0"
 
 # The package logs a traceback for each stray line from a server, which would land on the user's screen.
-logging.getLogger("mcp").addHandler(logging.NullHandler())
+# So does asyncio, for a write to a server that died at its start.
+for logger in ("mcp", "asyncio"):
+    logging.getLogger(logger).addHandler(logging.NullHandler())
 
 
 class Connection:

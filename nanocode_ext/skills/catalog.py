@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,6 +36,9 @@ def find_skills(app: App) -> tuple[dict[str, Document], list[Finding]]:
     left_out = []
     homes = [app.config_folder, Path.home() / ".agents", *map(agent_home, ("claude", "codex", "pi"))]
     for folder, bounds in folders(app, PROJECT_FOLDERS, [home / "skills" for home in homes]):
+        for path in sorted(folder.glob("[!.]*/[Ss]kill.md")):
+            if not os.path.exists(path.with_name("SKILL.md")):  # As it would on a disk that ignores case.
+                left_out.append(Finding(shown_path(app.project, path), "broken", "it must be named SKILL.md"))
         for path in skill_files(folder):
             try:
                 skill = Document(path, bounds)

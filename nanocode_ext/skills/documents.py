@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from nanocode_ext.skills.front_matter import items, split_front_matter
 __all__ = ["Document", "folders"]
 
 FILE_LIMIT = 1 << 20
+UNCLOSED = r"---[ \t]*\n(?:name|description|argument-hint|allowed-tools):"
 INLINE_COMMANDS = "Where this has !`command`, first run that command for its output."
 
 
@@ -26,6 +28,8 @@ class Document:
         self.fields, self.body = split_front_matter(read_document(path))
         if not (self.body or self.fields):
             raise OSError(0, "it is empty")
+        if not self.fields and re.match(UNCLOSED, self.body):
+            raise OSError(0, "its front matter needs a closing line of ---")
         first_line = self.body.partition("\n")[0].lstrip("# ")
         self.description = self.fields.get("description") or first_line
         self.help = ": ".join(filter(None, [self.fields.get("argument-hint"), self.description]))

@@ -74,9 +74,9 @@ def split_rows(text: str, columns: int) -> list[str]:
     return rows
 
 
-def wrap_words(line: str, columns: int) -> list[str]:
+def wrap_words(line: str, columns: int, hangs_after: str = r"\s*([•*>-] |\d+\. )?") -> list[str]:
     """Break prose between words, keeping a list item's indent. A long word, such as a URL, stays whole."""
-    lead = re.match(r"\s*([•*-] |\d+\. )?", line)
+    lead = re.match(hangs_after, line)
     indent = " " * min(lead.end() if lead else 0, columns // 2)
     rows, used = [""], 0
     for word in re.findall(r"\s*\S+", line):

@@ -31,8 +31,11 @@ def rows_between(text: str, start: int, end: int, columns: int) -> list[Row]:
             rows.append(Row(start, at))
             start, used = at + 1, 0
         elif used and used + width > columns:
-            rows.append(Row(start, at))
-            start, used = at, width
+            cut = text.rfind(" ", start, at) + 1  # The last word moves down whole, if it fits there.
+            if cut <= start or character == " " or width_of(as_shown(text[cut:at])) + width > columns:
+                cut = at
+            rows.append(Row(start, cut))
+            start, used = cut, width_of(as_shown(text[cut:at])) + width
         else:
             used += width
         at += len(character)

@@ -10,7 +10,12 @@ from nanocode_ext.terminal.columns import wrap_words
 from nanocode_ext.terminal.highlight import CodeBlock
 from nanocode_ext.terminal.tables import is_rule, table_rows
 
-INLINE_MARKS = r"`(?P<cyan>[^`]+)`|\*\*(?P<bold>.+?)\*\*|(?<![\w*])\*(?P<italic>\w[^*]*)\*(?![\w*])"
+INLINE_MARKS = r"""(?x)
+    (?<!`) (?P<ticks>`+) (?!`) (?P<pad>\ ?) (?P<code>.+?) (?P=pad) (?<!`) (?P=ticks) (?!`)
+  | \[ (?P<label>[^][]+) \] \( (?P<address>https?://[^\s()]+) \)
+  | (?<![A-Za-z0-9/]) \*\* (?=[^\s/]) (?P<bold>.+?) (?<=\S) \*\* (?!\*)  # Not in a glob or a power.
+  | (?<![\w*\\]) \* (?P<italic>\w[^*]*) (?<=[^\s\\]) \* (?![\w*])
+"""
 OPENING_FENCE = r"\s*(`{3,}|~{3,})\s*([\w+#-]*)[^`]*"
 PREVIEWED_ROWS = 20
 
@@ -74,5 +79,9 @@ class Markdown:
         return re.sub(INLINE_MARKS, self._paint_group, text) if self.printer.has_colour else text
 
     def _paint_group(self, match: re.Match[str]) -> str:
-        style = str(match.lastgroup)
-        return self.printer.paint(style, match[style] if style == "cyan" else self._styled(match[style]))
+        if match["code"]:
+            return self.printer.paint("cyan", match["code"])
+        if address := match["address"]:  # It stays in sight, to be judged and clicked.
+            return address if match["label"] == address else f"{self._styled(match['label'])} ({address})"
+        style = "bold" if match["bold"] else "italic"
+        return self.printer.paint(style, self._styled(match[style]))

@@ -7,10 +7,12 @@ from typing import TextIO
 
 from nanocode import PROMPT, Event, Printer, clip, printable
 from nanocode_ext.terminal.calls import Call, Calls
-from nanocode_ext.terminal.columns import self_contained, split_rows, wrap_words
+from nanocode_ext.terminal.columns import self_contained, split_rows, width_of, wrap_words
 from nanocode_ext.terminal.markdown import Markdown
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+FIRST_COLUMN = r"/\S+ +(?=[A-Z\[])|.{0,20}  (?=\S)|\s*"  # Of a list, such as that of /help.
+FEEDBACK_LINES = 6
 
 
 def arguments_of(call: Call) -> str:
@@ -28,6 +30,7 @@ class ScreenPrinter(Printer):
         self.calls = Calls()
         self._markdown = Markdown(self)
         self._latest_output = ""
+        self._is_users_command = False
 
     def __call__(self, event: Event) -> None:
         with self.lock:
@@ -38,12 +41,21 @@ class ScreenPrinter(Printer):
                 self._latest_output = ""
             elif event["type"] == "tool_output":
                 self._latest_output = event["text"]
-            if event["type"] != "resumed":  # The exchanges are shown as they were, not in a line each.
+            if event["type"] == "info" and event["kind"] == "text" and not self._is_users_command:
+                self.say(event["text"])
+            elif event["type"] != "resumed":  # The exchanges are shown as they were, not in a line each.
                 super().__call__(event)
 
     def print_lines(self, lines: list[str]) -> None:
         if lines:  # A table's lines give no rows until it ends.
             super().print_lines(lines)
+
+    def say(self, text: str, style: str = "") -> None:
+        """nanocode's own words are wrapped. A program's output is not, so that it is copied as it was."""
+        room, rows = self.size.columns, []
+        for line in printable(text).split("\n"):
+            rows += wrap_words(line, room, FIRST_COLUMN) if width_of(line) > room else [line]
+        super().say("\n".join(rows), style)
 
     def fit(self, text: str, margin: int = 1) -> str:
         rows = split_rows(printable(text[:1000]).expandtabs(4), max(self.size.columns - margin - 1, 4))
@@ -61,6 +73,7 @@ class ScreenPrinter(Printer):
 
     def begin_input(self, line: str) -> None:
         self._status, self._is_countdown, self._latest_output = "Working", False, ""
+        self._is_users_command = line.startswith("!")
         self.echo(line)
 
     def prose(self, source: str) -> list[str]:
@@ -77,10 +90,18 @@ class ScreenPrinter(Printer):
 
     def result_lines(self, event: Event) -> list[str]:
         rows = super().result_lines(event)
+        rows += self._feedback(str(event.get("details", {}).get("after_edit", "")))
         call = self.calls.by_id.get(event["id"])
         if call and any("…" in row for row in rows):
             rows.append(self.paint("dim", self.fit(f"  /show {call.number} or Ctrl-O opens it")))
         return rows
+
+    def _feedback(self, text: str) -> list[str]:
+        """What --after-edit told the model. The diff alone would pass for an edit that went well."""
+        lines = text.split("\n") if text else []
+        if len(lines) > FEEDBACK_LINES + 1:
+            lines[FEEDBACK_LINES:] = [f"… {len(lines) - FEEDBACK_LINES} more lines"]
+        return [f"  {self.paint('yellow', self.fit(line, 3))}" for line in lines]
 
     def whole_call(self, call: Call, output: str) -> list[str]:
         """All that a call was given, and all that it gave."""

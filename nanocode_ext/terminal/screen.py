@@ -9,6 +9,8 @@ from nanocode import Printer
 from nanocode_ext.terminal.columns import width_of
 
 ERASE_BELOW, ERASE_RIGHT, ERASE_ALL = "\x1b[J", "\x1b[K", "\x1b[H\x1b[2J"
+# From the second column: tmux takes an erase from the top left corner for a clear, and saves the old rows.
+ERASE_LIVE_ROWS = f"{ERASE_RIGHT}\x1b[C{ERASE_BELOW}\r"
 WRAP_OFF, WRAP_ON = "\x1b[?7l", "\x1b[?7h"
 FRAME_START, FRAME_END = "\x1b[?2026h", "\x1b[?2026l"  # The terminal shows what is between them at once.
 
@@ -44,7 +46,7 @@ class Screen:
             return
         text = "\r" + move_up(self._rows_above_cursor())
         if finished:
-            text += ERASE_BELOW + "".join(f"{line}\n" for line in finished)
+            text += ERASE_LIVE_ROWS + "".join(f"{line}\n" for line in finished)
         # Terminals disagree on the width of emoji. So a live row may not wrap, which would spoil the count,
         # and the cursor gets to its place by writing again what stands before it.
         text += WRAP_OFF + f"{ERASE_RIGHT}\n".join(live.rows) + ERASE_BELOW

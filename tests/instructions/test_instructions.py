@@ -405,3 +405,31 @@ def test_init_leaves_an_existing_file_alone_unless_asked(make_agent, project):
     assert "/init update" in agent.handle_input("/init mind the tests") and agent.brain.requests == []
     assert sent_for(agent, "/init update").startswith("Bring AGENTS.md up to date")
     assert "/mode act" in make_agent(flags=["--mode", "plan"]).handle_input("/init")
+
+
+def test_a_file_that_the_users_own_instructions_bring_is_not_called_skipped(
+    make_agent, project, scratch_home
+):
+    lay_out(scratch_home, {".claude/CLAUDE.md": "@mine.md", ".claude/mine.md": "MINE"})
+    lay_out(project, {"CLAUDE.md": "@~/.claude/mine.md"})
+    agent = make_agent()
+    assert "MINE" in system_prompt(agent) and not notices(agent)
+
+
+def test_a_missing_import_is_named_beside_punctuation_and_not_again_by_a_sub_agent(make_agent, project):
+    lay_out(project, {"CLAUDE.md": "Style (@gone.md), **@lost.md**, and me@example.md"})
+    agent = make_agent()
+    system_prompt(agent)
+    assert "gone.md" in notices(agent) and "lost.md" in notices(agent) and "example" not in notices(agent)
+    events = []
+    system_prompt(agent.spawn(on_event=events.append))
+    assert "notice" not in [event["type"] for event in events]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [("bash", {"command": "cd src && cat api/a.py"}), ("python", {"code": "open('src/api/a.py').read()"})],
+)
+def test_a_nested_file_arrives_after_a_cd_and_from_code(make_agent, project, tool, arguments):
+    lay_out(project, {"src/api/AGENTS.md": "API RULE", "src/api/a.py": ""})
+    assert "API RULE" in use(make_agent(flags=["--yes"]), tool, **arguments)["content"]

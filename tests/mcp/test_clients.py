@@ -2,7 +2,9 @@
 
 import json
 import socket
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from set_ups import context_rows, lay_out
@@ -158,3 +160,24 @@ def test_structured_content_is_shown_unless_it_repeats_the_text(texts, data, sho
 
     result = CallToolResult(content=[TextContent(text=text) for text in texts], structured_content=data)
     assert read_result(result).text == shown
+
+
+def test_a_command_may_be_a_whole_line_or_a_path_with_spaces(project):
+    lay_out(project, {"sh tools/server": ""})
+
+    def argv(command):
+        return parse_entry({"command": command}, {}, project).argv
+
+    assert argv("sh -c 'echo hi'") == ["sh", "-c", "echo hi"]
+    assert argv("sh tools/server") == ["sh tools/server"]
+    assert argv("/Program Files/absent") == ["/Program Files/absent"]
+
+
+@needs_mcp
+def test_a_broken_pipe_that_nobody_awaited_prints_no_traceback():
+    code = (
+        "import asyncio, nanocode_ext.mcp.connection\n"
+        "asyncio.new_event_loop().create_future().set_exception(BrokenPipeError())"
+    )
+    folder = Path(nanocode.__file__).parent
+    assert subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True).stderr == b""

@@ -102,3 +102,13 @@ def test_a_skill_in_use_outlasts_compaction_and_a_resume(make_agent, project, by
         "Read one again before you go on with it: .claude/skills/pdf/SKILL.md\n"
         in system_prompt(agent) + "\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [("skill.md", "Text", "named SKILL.md"), ("SKILL.md", "---\nname: a\nText", "closing line")],
+)
+def test_a_slip_in_a_skill_is_named(make_agent, project, name, text, cause):
+    lay_out(project, {f".claude/skills/a/{name}": text})
+    agent = make_agent()
+    assert "skills/a" not in system_prompt(agent) and cause in notices(agent)

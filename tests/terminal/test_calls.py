@@ -148,3 +148,21 @@ def test_a_stored_session_cannot_open_another_file(serve, launch, project, tmp_p
     assert "Private" not in terminal.ready("Call 1.*\nordinary")
     terminal.type(CTRL_D)
     assert terminal.wait() == 0
+
+
+def test_what_after_edit_says_is_shown_under_the_diff(chat):
+    flags = ("--yes", "--after-edit", "seq -f 'fault %g' 20; false")
+    terminal, _ = chat(Reply(calls=[EDIT]), "Done.", flags=flags)
+    terminal.type("Go.\r")
+    shown = terminal.ready("PORT = 9000\n  --after-edit failed with exit status 1\n  fault 1\n.*/show 1")
+    assert "fault 20" not in shown
+
+
+def test_own_words_wrap_between_words_but_a_commands_output_is_left_alone(chat):
+    terminal, _ = chat(columns=40)
+    assert {"/help", "commands,", "quit"} <= set(terminal.text.split())
+    terminal.type("/help\r")
+    terminal.ready("/undo +Take back the last turn,\n {13}files and conversation")
+    terminal.type("!seq -s ' ' 100 120\r")
+    terminal.ready("120.*120")
+    assert " ".join(map(str, range(100, 121))).encode() in terminal.raw

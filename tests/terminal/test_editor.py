@@ -90,3 +90,10 @@ def test_rows_break_between_characters_and_up_keeps_the_column():
 def test_up_passes_a_recalled_entry_of_many_lines_in_one_step():
     assert typed(UP * 2, LineEditor(["old", "a\nb\nc"])).text == "old"
     assert typed(f"{UP}{LEFT}{UP}!", LineEditor(["old", "a\nb\nc"])).text == "a\n!b\nc"
+
+
+def test_typed_text_wraps_between_words_unless_one_is_too_long():
+    editor = LineEditor()
+    editor.set("one two three 日本語 abcdefghijkl")
+    rows = ["> one two ", "  three ", "  日本語 ", "  abcdefghi", "  jkl"]
+    assert editor.rows("> ", 12, 9) == (rows, 4, "  jkl")

@@ -99,3 +99,19 @@ def test_no_color_aligns_tables_and_leaves_code_plain(chat):
     terminal.type("Go.\r")
     terminal.ready("Name +Count  Ok\n─.*def f.*window")
     assert not re.search(STYLE.encode(), terminal.raw)
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("Use `` a`b `` or ``c``, and ` `.", "Use a`b or c, and  ."),
+        ("See [the `docs`](https://example.com/a_b).", "See the docs (https://example.com/a_b)."),
+        ("[https://example.com](https://example.com)", "https://example.com"),
+        ("***both***, **bold *in* it** and 日本**語**です", "both, bold in it and 日本語です"),
+        ("src/**/*.ts and lib/**/*.js, **/a or **/b", None),
+        ("2**8 + 2**4, or 2 ** 8 + 2 ** 4", None),
+        ("f(*args, *rest) and handlers[0](event)", None),
+    ],
+)
+def test_marks_go_but_code_in_prose_keeps_its_stars(source, shown):
+    assert plain(rendered(source)) == [shown or source]

@@ -13,7 +13,8 @@ from nanocode_ext.terminal.tables import is_rule, table_rows
 INLINE_MARKS = r"""(?x)
     (?<!`) (?P<ticks>`+) (?!`) (?P<pad>\ ?) (?P<code>.+?) (?P=pad) (?<!`) (?P=ticks) (?!`)
   | \[ (?P<label>[^][]+) \] \( (?P<address>https?://[^\s()]+) \)
-  | (?<![A-Za-z0-9/]) \*\* (?=[^\s/]) (?P<bold>.+?) (?<=\S) \*\* (?!\*)  # Not in a glob or a power.
+  | (?<![A-Za-z0-9]) \*\* (?!(?<=/\*\*)/) (?=\S)  # Not in a power, nor in a glob's /**/.
+    (?P<bold>.+?) (?<=\S) \*\* (?!(?<=/\*\*)/) (?!\*)
   | (?<![\w*\\]) \* (?P<italic>\w[^*]*) (?<=[^\s\\]) \* (?![\w*])
 """
 OPENING_FENCE = r"\s*(`{3,}|~{3,})\s*([\w+#-]*)[^`]*"

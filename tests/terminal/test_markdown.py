@@ -109,6 +109,7 @@ def test_no_color_aligns_tables_and_leaves_code_plain(chat):
         ("[https://example.com](https://example.com)", "https://example.com"),
         ("***both***, **bold *in* it** and 日本**語**です", "both, bold in it and 日本語です"),
         ("src/**/*.ts and lib/**/*.js, **/a or **/b", None),
+        ("**/help**, **src/** and **a**/**b**", "/help, src/ and a/b"),
         ("2**8 + 2**4, or 2 ** 8 + 2 ** 4", None),
         ("f(*args, *rest) and handlers[0](event)", None),
     ],

@@ -32,6 +32,7 @@ def after_call(app: App, ctx: Context, name: str, arguments: Json, result: str) 
         text, names = news_for(app, ctx, ctx.agent.state.pop("instructions_waiting"))
     if names:
         ctx.details["instructions"] = names
+        ctx.details["own_lines"] = result.count("\n") + 1  # Those of the result, before the instructions.
         ctx.limit += len(text) + 1  # Or the middle of a long result would be cut to make room.
     return text
 

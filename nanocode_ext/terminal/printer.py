@@ -89,8 +89,11 @@ class ScreenPrinter(Printer):
         self.write(held)
 
     def result_lines(self, event: Event) -> list[str]:
-        rows = super().result_lines(event)
-        rows += self._feedback(str(event.get("details", {}).get("after_edit", "")))
+        details = event.get("details", {})
+        # Instructions that came with a result would take the place of its last lines.
+        content = "\n".join(event["content"].split("\n")[: details.get("own_lines")])
+        rows = super().result_lines({**event, "content": content})
+        rows += self._feedback(str(details.get("after_edit", "")))
         call = self.calls.by_id.get(event["id"])
         if call and any("…" in row for row in rows):
             rows.append(self.paint("dim", self.fit(f"  /show {call.number} or Ctrl-O opens it")))

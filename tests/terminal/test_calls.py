@@ -166,3 +166,12 @@ def test_own_words_wrap_between_words_but_a_commands_output_is_left_alone(chat):
     terminal.type("!seq -s ' ' 100 120\r")
     terminal.ready("120.*120")
     assert " ".join(map(str, range(100, 121))).encode() in terminal.raw
+
+
+def test_nested_instructions_do_not_hide_the_end_of_an_output(chat, project):
+    (project / "api").mkdir()
+    (project / "api/AGENTS.md").write_text("A rule.\n" * 9)
+    terminal, server = chat(Reply(calls=[("bash", {"command": "cd api; seq 20; exit 3"})]), "Done.")
+    terminal.type("Go.\r")
+    assert "A rule" not in terminal.ready("Loaded api/AGENTS.md.*20\n  .exit status 3.*window")
+    assert b"A rule" in server.raw_requests[-1]

@@ -114,8 +114,7 @@ class LineEditor:
         )
         if 0 <= current - step < len(rows) and not is_browsing:
             column = width_of(as_shown(self.text[rows[current].start : self.cursor]))
-            # The place after a full row is drawn in the next one.
-            self.cursor = place_in(self.text, rows[current - step], min(column, self._columns - 2))
+            self.cursor = place_in(self.text, rows[current - step], column)
         elif 0 <= self._steps_back + step <= len(self.history):
             if not self._steps_back:
                 self._draft = self.text

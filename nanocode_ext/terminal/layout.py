@@ -51,8 +51,9 @@ def rows_around(text: str, cursor: int, columns: int) -> tuple[list[Row], int]:
 
 def place_in(text: str, row: Row, column: int) -> int:
     """The place in a row that is nearest to a column."""
-    at = row.start
-    for character in characters_of(text[row.start : row.end]):
+    at, characters = row.start, characters_of(text[row.start : row.end])
+    is_wrapped = text[row.end : row.end + 1] not in ("", "\n")  # Then its end is drawn in the next row.
+    for character in characters[:-1] if is_wrapped else characters:
         column -= width_of(as_shown(character))
         if column < 0:
             break

@@ -97,3 +97,11 @@ def test_typed_text_wraps_between_words_unless_one_is_too_long():
     editor.set("one two three 日本語 abcdefghijkl")
     rows = ["> one two ", "  three ", "  日本語 ", "  abcdefghi", "  jkl"]
     assert editor.rows("> ", 12, 9) == (rows, 4, "  jkl")
+
+
+def test_up_reaches_a_row_that_wrapping_left_short():
+    editor = LineEditor()
+    editor.set("one abcdefgh")
+    editor.rows("> ", 12, 9)
+    editor.press(Key("up"))
+    assert editor.rows("> ", 12, 9)[1:] == (0, "> one")

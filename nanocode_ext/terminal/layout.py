@@ -31,8 +31,11 @@ def rows_between(text: str, start: int, end: int, columns: int) -> list[Row]:
             rows.append(Row(start, at))
             start, used = at + 1, 0
         elif used and used + width > columns:
-            rows.append(Row(start, at))
-            start, used = at, width
+            cut = text.rfind(" ", start, at) + 1  # The last word moves down whole, if it fits there.
+            if cut <= start or character == " " or width_of(as_shown(text[cut:at])) + width > columns:
+                cut = at
+            rows.append(Row(start, cut))
+            start, used = cut, width_of(as_shown(text[cut:at])) + width
         else:
             used += width
         at += len(character)
@@ -48,8 +51,9 @@ def rows_around(text: str, cursor: int, columns: int) -> tuple[list[Row], int]:
 
 def place_in(text: str, row: Row, column: int) -> int:
     """The place in a row that is nearest to a column."""
-    at = row.start
-    for character in characters_of(text[row.start : row.end]):
+    at, characters = row.start, characters_of(text[row.start : row.end])
+    is_wrapped = text[row.end : row.end + 1] not in ("", "\n")  # Then its end is drawn in the next row.
+    for character in characters[:-1] if is_wrapped else characters:
         column -= width_of(as_shown(character))
         if column < 0:
             break

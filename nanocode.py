@@ -5942,13 +5942,15 @@ def fit_value(value: Any, kind: str) -> Any:
 # A slash command is a function of the agent and the rest of the line. Its docstring is the help text.
 SlashCommand = Callable[[Agent, str], "str | None"]
 LISTED_SESSIONS = 30
+KNOWN_ELSEWHERE = {"plan": "mode plan", "usage": "cost", "status": "context", "memory": "remember"}
 NO_UNDO = "This nanocode has no undo, as it runs without the nanocode_ext folder"
 
 
 def run_slash_command(agent: Agent, name: str, argument: str, emit: Emit) -> str:
     if not (command := agent.commands.get(name)):
-        guess = difflib.get_close_matches(name, [*agent.commands, "q"], 1, 0.5)
-        advice = f"Did you mean /{guess[0]}?" if guess else "Try /help."
+        close = difflib.get_close_matches(name, [*agent.commands, "q"], 1, 0.7)
+        guess = KNOWN_ELSEWHERE.get(name) or "".join(close)
+        advice = f"Did you mean /{guess}?" if guess else "Try /help."
         raise UserError(f"There is no /{name}. {advice}")
     is_core = command is COMMANDS.get(name)
     text = command(agent, argument) if is_core else call_hook(agent, command, agent, argument)
@@ -5989,9 +5991,10 @@ def command_mode(agent: Agent, argument: str) -> str:
 
 def command_go(agent: Agent, argument: str) -> None:
     """[TEXT]: leave plan mode and carry out the plan"""
-    if agent.mode != "plan":
+    if agent.mode == "plan":
+        agent.mode = agent.state.get("mode_before_plan", "act")
+    elif mode_told(agent.messages) != "plan":  # The user may have chosen the next mode already.
         raise UserError("/go carries out a plan. Make one first, with /mode plan.")
-    agent.mode = agent.state.get("mode_before_plan", "act")
     agent.run(f"Carry out the plan. {argument}".strip())
 
 
@@ -7019,8 +7022,7 @@ class Runner:
         title = f"Carry out this plan now, in {mode} mode? /go does it later."
         answer = self._ask({**BLANK_QUESTION, "title": title, "takes_text": True})
         self._cancel = Cancel()  # Stopping the offer is a no, and the turn stays done.
-        go = "/go" if self.agent.mode == "plan" else "Carry out the plan."  # /mode acts at once.
-        if line := go if answer.allow else answer.reason:
+        if line := "/go" if answer.allow else answer.reason:
             self.queued.appendleft(Input(line))
 
     def _finish(self, error: BaseException | None) -> None:
@@ -7101,7 +7103,7 @@ def excerpt(lines: list[str], from_start: bool) -> list[str]:
     if len(lines) <= 5:
         return lines
     more = f"… {len(lines) - 4} more lines"
-    return [*lines[:4], more] if from_start else [more, *lines[-4:]]
+    return [*lines[:2], more, *lines[-2:]] if from_start else [more, *lines[-4:]]
 
 
 class Printer:
@@ -7234,7 +7236,7 @@ class Printer:
             title = self.paint("yellow", f"? {printable(question['title'])}")
             lines = self._lines(detail, question["kind"]) if detail else []
             self.write([title, *(f"  {line}" for line in lines)])
-            self.write([self.paint("dim", f"  {printable(choices_for(question))}")])
+            self.say(f"  {choices_for(question)}", "dim")
 
     def _summary(self, done: Event) -> None:
         self.end_text()

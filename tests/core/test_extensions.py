@@ -498,6 +498,7 @@ CORE_HELPERS = {
     "runner": "Ending Input Runner resume_as_asked",
     "jobs": "mark_of",
     "instructions": "ALWAYS_IGNORED INSTRUCTIONS_LIMIT instruction_files mentioned_paths read_document",
+    "secrets": "filter_by_glob is_env_file is_withheld read_env_file",
     "console": "PROMPT Printer QUIT_COMMANDS command_help open_agent parse_answer",
     "terminal": "MODES STYLES choices_for clean_output describe_call session_usage usage_text",
     "completion": "list_folder listed_name",

@@ -247,3 +247,15 @@ def test_the_plain_prompt_shows_the_last_exchanges_and_sends_its_first_message(p
         assert "Old answer" not in run_program(project, *model_flags(server), "-c", "-p", "Next.").stderr
         output = run_program(project, *model_flags(server), "-c", "New task.").stdout
     assert output.index("Old task.") < output.index("Old answer.") < output.index("❯ New task.\nNew answer.")
+
+
+def test_go_keeps_a_mode_that_was_chosen_after_the_plan(make_agent):
+    agent = make_agent("A plan.", "Done.", flags=["--mode", "plan"])
+    for line in ("Plan it.", "/mode ask", "/go"):
+        agent.handle_input(line)
+    assert (agent.mode, agent.messages[-1]["content"]) == ("ask", "Done.")
+
+
+@pytest.mark.parametrize("line, advice", [("/plan", "/mode plan?"), ("/review", "Try /help.")])
+def test_an_unknown_command_gets_a_guess_only_if_it_is_a_good_one(make_agent, line, advice):
+    assert make_agent().handle_input(line).endswith(advice)

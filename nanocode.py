@@ -3788,6 +3788,7 @@ class HttpBrain:
 
     attempts = 20  # For a service that is busy. Any other failure that may pass gets `brief_attempts`.
     brief_attempts = 3
+    has_request_hooks = False
     first_wait = 0.5  # In seconds. It doubles six times.
     patience = 600  # Seconds from the first failure to the last try.
     temperature: float = 0  # Of constrained replies. Others are sampled as the provider sees fit.
@@ -3928,8 +3929,9 @@ class HttpBrain:
             self._constrained, self._encoded = True, ([], b"")
             change = f"{self.name} has no tool calling, so its replies are constrained to JSON."
             emit({"type": "notice", "text": change})
-            raise ProviderError(change, "resend") from error
-        if error.about == "summaries" and self.model.thinking == REASONING:
+            if self.has_request_hooks:  # They shape a constrained request otherwise.
+                raise ProviderError(change, "resend") from error
+        elif error.about == "summaries" and self.model.thinking == REASONING:
             self.model = self.model._replace(thinking={"effort": REASONING["effort"]})
             self._tell_once("This account cannot see the model's reasoning, so it is not shown.", emit)
         elif error.about == "effort" and self._takes_effort_items:
@@ -4722,6 +4724,8 @@ class Sandbox(Protocol):
 
     def denies_writing(self, path: Path) -> bool: ...
 
+    def release(self) -> None: ...
+
 
 class Network(Protocol):
     """Finer rules for the network than all or nothing. See `App.network`."""
@@ -4856,6 +4860,12 @@ class Landlock:
 
         return self._confined(Policy(writable=()), is_denied)
 
+    def release(self) -> None:
+        with self._lock:
+            if self._last:
+                self._last[2].close()
+            self._last = None
+
 
 def change_times(paths: Iterable[str]) -> dict[str, int]:
     return {path: os.stat(path).st_ctime_ns if os.access(path, os.F_OK) else 0 for path in paths}
@@ -4901,6 +4911,9 @@ class Seatbelt:
         unused = (Path("/var/empty"),)  # So that the probe has a rule of every kind.
         policy = Policy(((unused[0], unused),), unused, unused, unused)
         return self.start(policy, argv, lambda: None, stderr=subprocess.DEVNULL).wait() == 7
+
+    def release(self) -> None:
+        """It keeps nothing between commands."""
 
 
 def find_sandbox() -> Sandbox | None:
@@ -5320,6 +5333,8 @@ class Shell:
                     job.output.hand_over(process.stdout)
         if self.guard:
             self.guard.close(self.keep_jobs)
+        if self.sandbox:
+            self.sandbox.release()
         if self.has_scratch and not kept:
             shutil.rmtree(self.scratch, ignore_errors=True)
         return kept
@@ -6794,9 +6809,12 @@ class App:
         make = functools.partial(HttpBrain, name, self.settings, catalogue=self._look_up_model, effort=effort)
         # These flags describe the first model's server, not one that /model switches to.
         if name.partition("/")[0] != options.model.partition("/")[0]:
-            return make()
-        server = options.base_url, options.context_window, options.constrained
-        return make(*server, headers=parse_headers(options.header, "--header"))
+            brain = make()
+        else:
+            server = options.base_url, options.context_window, options.constrained
+            brain = make(*server, headers=parse_headers(options.header, "--header"))
+        brain.has_request_hooks = bool(self.extensions.before_request)
+        return brain
 
     def _look_up_model(self, name: str) -> Model | Json | None:
         return next(filter(None, (look_up(name) for look_up in self.extensions.catalogues)), None)

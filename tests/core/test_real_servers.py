@@ -61,6 +61,8 @@ def connect(server, provider, model="plain", **options):
     window = WINDOW if provider == "ollama" else 256
     brain = nanocode.HttpBrain(f"{provider}/{model}", {}, url, **{"window": window, **options})
     brain.attempts, brain.silence_limit = 1, 180  # A retry would hide a stream that was misread.
+    if provider == "anthropic":  # This format always sends a limit, which lifts the server's own.
+        brain.model = brain.model._replace(max_output=64)
     return brain
 
 
@@ -167,7 +169,12 @@ def test_a_refusal_of_tools_leads_to_constrained_replies():
 
 @pytest.mark.parametrize(
     ("server", "model", "window", "constrained"),
-    [("ollama", "plain", 8192, True), ("ollama", "with-tools", 8192, False), ("llamacpp", "", WINDOW, True)],
+    [
+        ("ollama", "plain", WINDOW, True),
+        ("ollama", "with-tools", WINDOW, False),
+        ("ollama", IMPORTED, 8192, True),
+        ("llamacpp", "", WINDOW, True),
+    ],
 )
 def test_the_server_tells_the_window_and_whether_there_are_tools(server, model, window, constrained):
     brain = connect(server, server, model, window=None)

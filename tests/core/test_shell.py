@@ -172,3 +172,15 @@ def test_output_is_clean_text(agent, command, expected):
 def test_a_command_too_long_for_the_system_is_refused_with_advice(agent):
     result = use(agent, "bash", command="echo " + "x" * 200_000)
     assert result["error"] and "write" in result["content"]
+
+
+@linux_only
+def test_a_closed_agent_leaves_no_sandbox_open(make_agent):
+    def rulesets():
+        links = [path for path in Path("/proc/self/fd").iterdir() if path.is_symlink()]
+        return {path.name for path in links if "landlock" in os.path.realpath(path)}
+
+    before, agent = rulesets(), make_agent()
+    run(agent, "true")
+    agent.close()
+    assert rulesets() <= before

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import re
-import select
+import selectors
 import signal
 import struct
 import subprocess
@@ -36,6 +36,12 @@ class Screen(pyte.Screen):
         super().index()
 
 
+def is_readable(descriptor, seconds):
+    with selectors.DefaultSelector() as selector:  # `select` takes no descriptor over 1023.
+        selector.register(descriptor, selectors.EVENT_READ)
+        return bool(selector.select(seconds))
+
+
 class PseudoTerminal:
     def __init__(self, command, folder, env=(), columns=80, lines=24):
         self.screen, self.raw = Screen(columns, lines), b""
@@ -58,12 +64,12 @@ class PseudoTerminal:
 
     def _read(self):
         while self._is_open:
-            select.select([self._master], [], [], 0.02)
+            is_readable(self._master, 0.02)
             self._take_output()
 
     def _take_output(self):
         with self._lock:
-            while self._is_open and select.select([self._master], [], [], 0)[0]:
+            while self._is_open and is_readable(self._master, 0):
                 data = os.read(self._master, 1 << 16)
                 self.raw += data
                 self._stream.feed(data)

@@ -256,7 +256,7 @@ def test_tools_are_functions_and_only_the_print_reaches_the_model(agent, project
     [
         ("tools.read(path='../outside')", "outside the project"),
         ("tools.read(path='missing')", "does not exist"),
-        ("tools.grep(pattern='a', ignore_case=True)", "tools.grep(pattern, path, glob)"),
+        ("tools.grep(pattern='a', ignore_case=True)", "tools.grep(pattern, path, glob, context, names_only)"),
         ("tools.read()", "missing a required argument: 'path'"),
         ("tools.write('a', 'é' * 23_000_000)", "over 128 MB"),
         ("tools.nothing()", "Use one of: read, write"),

@@ -373,6 +373,8 @@ class Agent:
         self.workspace.learn_secrets()
         text, title = text and self.mask(text), self.mask(clip(title, 2000))
         self.emit({"type": "turn", "text": title})
+        if isinstance(self.brain, HttpBrain):
+            importlib.import_module("requests")  # Now, or it would compete with the recorder's first scan.
         self.turn.cancel.run(lambda: self.room)  # The first time, this may ask the server.
         check_message_size(text or "", self.window)
         self.session.mend()
@@ -2727,13 +2729,14 @@ def is_secret_variable(name: str) -> bool:
 
 def is_withheld(name: str, value: str) -> bool:
     """SORT_KEY=created_at only sounds like a key. A password is one whatever it looks like."""
+    if not is_secret_variable(name):
+        return False
     key = r"(API|SECRET|PRIVATE|ACCESS|ENCRYPTION|SIGNING|MASTER|LICENSE)_?KEY"
     variant = r"_(\d+|BASE|OLD|NEW|LIVE|PROD|PRODUCTION|STAGING|DEV|TEST)"
     names_a_secret = rf"(PASS(WORD|WD)?|PWD|SECRET|TOKEN|CREDENTIALS?|{key})({variant})?$"
     words = re.split(r"[_.:/ -]+|(?<=[a-z])(?=[A-Z][a-z]{2})", value)
     is_ordinary = all(re.fullmatch(r"([A-Z]?[a-z]{0,14}|[A-Z]{1,14})\d{0,2}|\d{1,10}", one) for one in words)
-    is_ordinary = is_ordinary and len(value) <= 30 and not re.search(names_a_secret, name.upper())
-    return is_secret_variable(name) and not is_ordinary
+    return not is_ordinary or len(value) > 30 or bool(re.search(names_a_secret, name.upper()))
 
 
 SETTING_ENDINGS = "FILE PATH DIR URL URI ENDPOINT PAGE ROUTE HEADER NAME FIELD PREFIX"

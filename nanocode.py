@@ -117,7 +117,8 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 # A message is a plain dict with a `role` and a text `content`, and by role:
-#   user       images?, note? (true when nanocode wrote it and not the user), aside? (it wants no reply)
+#   user       images?, note? (true when nanocode wrote it and not the user), aside? (it wants no reply),
+#              typed? (the user's line, if a command or an attachment made more of it)
 #   assistant  calls? [{id, name, arguments}], thinking?, usage?, cut? (it hit the output limit),
 #              model?, effort?, opaque? (the provider's own parts, which go back to that model only)
 #   tool       call_id, name, error, images?, details? (for programs; the model reads only the text)
@@ -208,8 +209,9 @@ class ProviderError(Exception):
         self.kind, self.wait, self.about, self.limit = kind, wait, about, limit
 
 
-def user_message(text: str, images: Sequence[Json] = ()) -> Message:
-    return {"role": "user", "content": text, **({"images": list(images)} if images else {})}
+def user_message(text: str, images: Sequence[Json] = (), typed: str = "") -> Message:
+    extras = {"images": list(images), "typed": "" if typed == text else typed}
+    return {"role": "user", "content": text, **{name: value for name, value in extras.items() if value}}
 
 
 def note(text: str, **extra: object) -> Message:
@@ -266,7 +268,7 @@ class Agent:
         self.gate = Gate(self)
         self.compactor = Compactor(self._summarise, lambda: system_prompt(self), self.notify)
         self.steering: deque[str] = deque()
-        self._input_cancel: Cancel | None = None
+        self._input: Turn | None = None  # While an input is handled.
         self._cleanups = ExitStack()
 
     def handle_input(
@@ -278,7 +280,7 @@ class Agent:
             raise AgentStop
         if not (line or context or images):
             return ""
-        with self._new_turn(cancel):
+        with self._new_turn(cancel, line):
             try:
                 return self._dispatch(line, context, images)
             except Cancelled:
@@ -331,15 +333,15 @@ class Agent:
         return self._run_turn(text, [*images, *attached.images], title=line or context)
 
     @contextmanager
-    def _new_turn(self, cancel: Cancel | None = None) -> Iterator[None]:
-        """One stop switch serves a whole input, also the turns that a slash command starts."""
-        outer = self._input_cancel
-        self._input_cancel = cancel or outer or Cancel()
-        self.turn = Turn(self._input_cancel)
+    def _new_turn(self, cancel: Cancel | None = None, typed: str = "") -> Iterator[None]:
+        """The turns that a slash command starts share its line and its stop switch."""
+        outer = self._input
+        first = outer or Turn()
+        self.turn = self._input = Turn(cancel or first.cancel, typed or first.typed)
         try:
             yield
         finally:
-            self._input_cancel = outer
+            self._input = outer
 
     def _run_turn(self, text: str | None, images: list[Json], title: str) -> str:
         answer, reason, problem = "", "done", ""
@@ -372,21 +374,23 @@ class Agent:
             raise UserError("No brain is connected.")
         self.workspace.learn_secrets()
         text, title = text and self.mask(text), self.mask(clip(title, 2000))
-        self.emit({"type": "turn", "text": title})
+        typed = "" if self.parent else self.mask(self.turn.typed)
+        origin = {} if clip(typed, 2000) in ("", title) else {"typed": clip(typed, 2000)}
+        self.emit({"type": "turn", "text": title, **origin})
         if isinstance(self.brain, HttpBrain):
             importlib.import_module("requests")  # Now, or it would compete with the recorder's first scan.
         self.turn.cancel.run(lambda: self.room)  # The first time, this may ask the server.
         check_message_size(text or "", self.window)
         self.session.mend()
         settle_prompt(self)
-        self.session.record("turn", prompt=title, checkpoint=self.turn.id)
+        self.session.record("turn", prompt=title, checkpoint=self.turn.id, **origin)
         if not self.parent:
             self.gate.begin_turn()
         prompt = clip("".join(requests_in(self.messages)[-1:]), 2000) if text is None else title
         for hook in self.workspace.extensions.turn_start:
             call_hook(self, hook, Context(self), prompt)
         if text is not None:
-            self.session.add(user_message(text, images))
+            self.session.add(user_message(text, images, typed))
 
     def _add_steering(self) -> None:
         while self.steering:
@@ -397,7 +401,7 @@ class Agent:
                 self.notify(str(error))
                 attached = Result("")
             text = self.mask("\n\n".join(filter(None, [line, attached.text])))
-            self.session.add({**user_message(text, attached.images), "steering": True})
+            self.session.add({**user_message(text, attached.images, self.mask(line)), "steering": True})
             self.emit({"type": "steering", "text": self.mask(line)})
 
     def _goes_on_after(self, reply: Message, guard: LoopGuard) -> bool:
@@ -562,7 +566,7 @@ class Agent:
         return self.workspace.store.listing() if self.workspace.store else []
 
     def turns(self) -> list[Json]:
-        """This session's tree, depth first: number, prompt, depth, branches_off and current."""
+        """This session's tree, depth first: number, prompt, title, depth, branches_off and current."""
         return self.session.tree().outline()
 
     def resume(self, session_id: str) -> None:
@@ -624,6 +628,7 @@ class Turn:
     """One request from the user. Sub-agents share it, and with it the budget and the stop switch."""
 
     cancel: Cancel = field(default_factory=lambda: Cancel())
+    typed: str = ""
     id: str = field(default_factory=lambda: new_id())
     steps: int = 0
     usage: Usage = field(default_factory=Usage)
@@ -788,8 +793,7 @@ def instruction_files(project: Path, hidden: Sequence[Path]) -> Iterator[Path]:
     for paths in [*choices, [project / ".nanocode/memory.md"]]:
         if path := next((path for path in paths if os.path.isfile(path) and os.path.getsize(path)), None):
             target = path.resolve()  # A link could lead to a private file.
-            is_in_dotfiles = Path.home().resolve().is_relative_to(folders[0])
-            bounds = project if is_in_dotfiles and path.is_relative_to(project) else folders[0]
+            bounds = project_folders(project)[0] if path.is_relative_to(project) else folders[0]
             if target.is_relative_to(bounds) and not within(target, hidden):
                 yield path
 
@@ -806,7 +810,9 @@ def instructions(agent: Agent, path: Path) -> str:
     return f"# {name_in(agent.project, path)}\n{clip(text, limit)}"
 
 
-def mentioned_paths(folder: Path, text: str) -> dict[str, Path]:
+def mentioned_paths(
+    folder: Path, text: str, on_missing: Callable[[str], None] = lambda name: None
+) -> dict[str, Path]:
     """What is named as @path, beside any punctuation or script. A word that names no file is just a word."""
     found = {}
     for quoted, bare in re.findall(r'(?<![A-Za-z0-9/@])@(?=(?:"([^"\n]+)"|(\S{1,300})))', text):
@@ -816,13 +822,15 @@ def mentioned_paths(folder: Path, text: str) -> dict[str, Path]:
             if path != folder and os.path.exists(path):
                 found[name] = path
                 break
+        else:
+            on_missing(quoted or bare)
     return found
 
 
 def attachments(agent: Agent, line: str, from_anywhere: bool = True) -> Result:
     texts: list[str] = []
     images: list[Json] = []
-    for name, path in mentioned_paths(agent.project, line).items():
+    for name, path in mentioned_paths(agent.project, line, functools.partial(note_missing, agent)).items():
         ctx = Context(agent)
         # The user may attach from outside the project, though not by way of a link in it.
         is_outside = from_anywhere and name.startswith(("/", "~", "../"))
@@ -837,8 +845,16 @@ def attachments(agent: Agent, line: str, from_anywhere: bool = True) -> Result:
             texts.append(f"{name}:\n{fenced(content.rstrip())}")
         else:
             images += content.images
-        agent.notify(f"Attached {name}.")
+        part = f" only in part, the first {ctx.details['summary']}" if ctx.details.get("more") else ""
+        agent.notify(f"Attached {name}{part}.")
     return Result("\n\n".join(texts), images)
+
+
+def note_missing(agent: Agent, word: str) -> None:
+    """Say so if a word looks like a file's name, unlike @property, @pytest.fixture or @types/node."""
+    if name := re.match(r"[~\w./ -]*\.(\w{1,3}|json|ya?ml|toml|html|java|ipynb)(?![\w(]|\.\w)", word):
+        ctx, path = Context(agent), agent.project / name[0]
+        agent.notify(f"Not attached: {name[0]} does not exist. {did_you_mean(ctx, path, name[0])}".strip())
 
 
 def mode_told(messages: list[Message]) -> str:
@@ -1396,6 +1412,7 @@ def read_lines(ctx: Context, file: IO[str], first: int, count: int, total: int) 
         if len(piece) > room or len(lines) == count:
             whole = f"{total:,}" if total else f"a file of over {TEXT_LIMIT >> 20} MB"
             remark = f"[Lines {first}-{number - 1} of {whole}. Go on with offset={number}.]"
+            ctx.details["more"] = True
             return listed(ctx, lines, "", "") + remark, number - 1
         lines.append(piece.replace("\r\n", "\n"))
         room -= len(piece)
@@ -1417,18 +1434,18 @@ def record_reading(ctx: Context, path: Path, version: str, first: int, last: flo
 
 
 def require_file(ctx: Context, path: Path, name: str, advice: str = "") -> None:
-    if not path.exists():
-        similar = " or ".join(similar_paths(ctx, path, name))
-        hint = f"Did you mean {similar}?" if similar else "Read its folder to see what is there."
+    if not os.path.lexists(path):
+        hint = did_you_mean(ctx, path, name) or "Read its folder to see what is there."
         raise ToolError(f"{name} does not exist. {hint}{advice}")
     if not path.is_file():
         raise ToolError(f"{name} is not a regular file. Name a file instead.")
 
 
-def similar_paths(ctx: Context, path: Path, name: str) -> list[str]:
+def did_you_mean(ctx: Context, path: Path, name: str) -> str:
     names = some_paths(ctx.project, ctx.shell.hidden, 5000)
     namesakes = [one for one in names if Path(one).name == path.name]
-    return namesakes[:3] or difflib.get_close_matches(name, names)
+    similar = " or ".join(namesakes[:3] or difflib.get_close_matches(name, names))
+    return f"Did you mean {similar}?" if similar else ""
 
 
 # ---- write and edit ----
@@ -1450,7 +1467,7 @@ def plan_write(ctx: Context, path: str, content: str) -> Change:
     target = ctx.path(path, writing=True)
     if not os.path.lexists(target):
         return Change(target, None, content.encode(), f"Created {path}.")
-    old = load_for_change(target, path)
+    old = load_for_change(ctx, target, path)
     version, lines_seen = ctx.agent.session.seen.get(target, ("", 0))
     if old and (version, lines_seen) != (digest(old), ALL_LINES):
         reasons = {"": "not read it", digest(old): "read only part of it"}
@@ -1468,8 +1485,7 @@ def plan_write(ctx: Context, path: str, content: str) -> Change:
 
 def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> Change:
     target = ctx.path(path, writing=True)
-    require_file(ctx, target, path, " To create it, use write.")
-    old = load_for_change(target, path)
+    old = load_for_change(ctx, target, path)
     if b"\0" in old[:8192]:
         raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
     view = text_view(ctx, target)
@@ -1489,9 +1505,8 @@ def plan_edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all
     return Change(target, old, new, f"Edited {path} at {where}.")
 
 
-def load_for_change(path: Path, name: str) -> bytes:
-    if not path.is_file():
-        raise ToolError(f"{name} is not a regular file. Name a file instead.")
+def load_for_change(ctx: Context, path: Path, name: str) -> bytes:
+    require_file(ctx, path, name, " To create it, use write.")
     if path.stat().st_size > TEXT_LIMIT:
         raise ToolError(f"{name} is over {TEXT_LIMIT >> 20} MB. Change it with bash.")
     if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
@@ -4169,6 +4184,13 @@ class Tree:
     def turns_to(self, tip: str | None) -> list[Entry]:
         return [entry for entry in self.branch(tip) if entry["type"] == "turn"]
 
+    def title(self, turn: Entry) -> str:
+        """What the user typed. A retry goes by the request that it took up."""
+        if turn.get("prompt") != "/retry":
+            return str(turn.get("typed") or turn.get("prompt", ""))
+        asked = [one for one in self.turns_to(turn["id"]) if one.get("prompt") != "/retry"]
+        return f"(retry) {self.title(asked[-1])}" if asked else "/retry"
+
     def checkpoints_to(self, tip: str | None) -> list[str]:
         return [str(turn.get("checkpoint")) for turn in self.turns_to(tip)]
 
@@ -4214,7 +4236,8 @@ class Tree:
             turn_of[key] = key if key in numbers else turn_above
             if key in numbers:
                 row = {"id": key, "number": numbers[key], "prompt": entry.get("prompt", "")}
-                children.setdefault(turn_above, []).append({**row, "current": key in current})
+                row |= {"title": self.title(entry), "current": key in current}
+                children.setdefault(turn_above, []).append(row)
         rows: list[Json] = []
         pending: list[Json] = [{"id": None, "depth": 0}]
         while pending:
@@ -4356,8 +4379,8 @@ class SessionStore:
 def title_of(log: Path) -> str:
     """A session's first request, which is within the first few lines."""
     with log.open("rb") as file, suppress(UserError):
-        turns = Tree(itertools.islice(file, 5)).turns
-        return one_line(turns[0].get("prompt", "")) if turns else ""
+        tree = Tree(itertools.islice(file, 5))
+        return one_line(tree.title(tree.turns[0])) if tree.turns else ""
     return "(written by a newer nanocode)"
 
 
@@ -4431,10 +4454,12 @@ class Session:
         self.size = total_size(self.messages)
         self.record("context", system=self.system, tools=self.tools, messages=self.messages)
 
+    def request_size(self) -> int:
+        return self.size + len(self.system) + 400 * len(self.tools)
+
     def tokens(self) -> int:
         """The size of the next request: the provider's last count, and an estimate of what came since."""
-        whole = self.size + len(self.system) + 400 * len(self.tools)
-        since = 0
+        whole, since = self.request_size(), 0
         for message in reversed(self.messages):
             if usage := message.get("usage"):
                 counted = int(usage.get("input", 0) + usage.get("output", 0))
@@ -4562,21 +4587,26 @@ class Compactor:
 
     def compact(self, session: Session, window: int, focus: str = "", force: bool = False) -> None:
         """Make room: drop old tool output in one batch, and summarise only if that is not enough."""
-        before = session.tokens()
+        before, size_before = session.tokens(), session.request_size()
         recent_size = min(window // 2, session.size // 4 if force else session.size)
         start = recent_start(session.messages, recent_size)
         old, recent = session.messages[:start], session.messages[start:]
         if total_size(recent) > window:  # That is about a third of the window.
             recent = [slimmed(message, window // len(recent)) for message in recent]
-        kept = [slimmed(message, 200) for message in old]
-        if old and (force or before * total_size(kept + recent) / session.size > window * 0.5):
+        kept = [slimmed(message, 200) for message in old] + recent
+        if old and (force or before * total_size(kept) / session.size > window * 0.5):
             if total_size(recent) > window * 1.5 and recent[0]["role"] == "assistant":
                 old, recent = old + recent, []  # The last call's arguments are themselves too long to keep.
-            kept = [carried_over(old, recent, self._notes_on(old, window, focus), window // 2)]
+            summary = carried_over(old, recent, self._notes_on(old, window, focus), window // 2)
+            if total_size([summary, *recent]) < session.size:  # Notes on very little are longer than it.
+                kept = [summary, *recent]
+        has_shrunk = total_size(kept) < session.size
         session.system = self._system_prompt()
-        session.rewrite(kept + recent)
+        session.rewrite(kept)
         self.compacted_to = session.tokens()
-        self._notify(f"Compacted the history from about {before:,} to {self.compacted_to:,} tokens.")
+        after = before * session.request_size() // size_before  # By the provider's count, as `before` is.
+        outcome = f"Compacted the history from about {before:,} to {after:,} tokens."
+        self._notify(outcome if has_shrunk else "The history is kept whole, as compacting saves nothing.")
 
     def _notes_on(self, messages: list[Message], window: int, focus: str) -> str:
         text = transcript(messages, 600)
@@ -5407,6 +5437,12 @@ def folders_from_root(project: Path) -> list[Path]:
     return chain[top::-1]
 
 
+def project_folders(project: Path) -> list[Path]:
+    """The same, except that a repository of dotfiles does not make the home folder a project's."""
+    folders = folders_from_root(project)
+    return [project] if Path(os.path.realpath(Path.home())).is_relative_to(folders[0]) else folders
+
+
 def is_ignored(rule_files: list[IgnoreFile], path: str, name: str, is_folder: bool) -> bool:
     verdicts = (rules.verdict(path, name, is_folder) for rules in rule_files)
     return next((verdict for verdict in verdicts if verdict is not None), False)
@@ -6160,7 +6196,7 @@ def command_undo(agent: Agent, argument: str) -> str:
     others = [turn for turn in tree.applied_at(tree.head) if turn != str(turns[-1].get("checkpoint"))]
     report = travel(agent, tree, turns[-1]["parent"], others, left=tree.head, files=True)
     report = report or "\nNo file changes are on record for it."
-    return f"Undid: {one_line(turns[-1].get('prompt', ''))}{report}"
+    return f"Undid: {one_line(tree.title(turns[-1]))}{report}"
 
 
 def command_redo(agent: Agent, argument: str) -> str:
@@ -6177,7 +6213,7 @@ def command_tree(agent: Agent, argument: str) -> str:
     lines = []
     for row in agent.turns():
         indent = "│ " * (row["depth"] - 1) + "├─" if row["branches_off"] else "│ " * row["depth"]
-        lines.append(f"{indent}{'●' if row['current'] else '○'} {row['number']}  {one_line(row['prompt'])}")
+        lines.append(f"{indent}{'●' if row['current'] else '○'} {row['number']}  {one_line(row['title'])}")
     return "\n".join(lines) or "No turns yet."
 
 
@@ -6493,7 +6529,7 @@ class App:
         self.state_folder = user_folder("XDG_STATE_HOME", ".local/state")
         self.project_state_folder = self.state_folder / "projects" / digest(os.fsencode(self.project))[:16]
         self.confirm = confirm  # Asks whether to trust a file of the project's. None if nobody is there.
-        self.notify = notify or (lambda text: print(printable(text), file=sys.stderr))
+        self.notify = notify or (lambda text: print(for_stderr(text), file=sys.stderr))
         self.argv = list(argv)
         self.options = core_flags(add_help=False).parse_known_args(self.argv)[0]
         self.settings = self._read_settings()
@@ -6867,10 +6903,12 @@ class App:
 
     def _command_reload(self, agent: Agent, argument: str) -> str:
         """Load the extensions, AGENTS.md and memory again"""
+        before = self._status
         self._load_extensions()
         self.parser.parse_known_args([], self.options)  # Gives new flags their defaults.
         agent.session.system = ""
-        return self._command_extensions(agent, "")
+        news = [line for line in self._status if line not in before]
+        return "\n".join(["Reloaded. Your next message has the instructions as they are now.", *news])
 
 
 def extensions_in(folder: Path, with_packages: bool) -> dict[str, Path]:
@@ -6898,6 +6936,7 @@ class Ending(NamedTuple):
     done: Event  # A / or ! command has no `done` event of its own, so one is made for it.
     unsent: list[str]  # What was waiting when the user stopped it.
     error: BaseException | None  # AgentStop, or a fault of nanocode's.
+    returned: str = ""  # The input's own line, if it never reached the history, as when an attachment fails.
 
 
 Fate = Literal["started", "steering", "queued", "done"]
@@ -7019,7 +7058,7 @@ class Runner:
             Task(lambda: self._work(entry, cancel))
 
     def _work(self, entry: Input, cancel: Cancel) -> None:
-        failure = None
+        failure, head = None, self.agent.session.head
         # In plan mode the model could only answer that it may not.
         is_go_ahead = self._can_offer() and bool(self.agent.messages) and says_go_ahead(entry.line)
         try:
@@ -7032,7 +7071,7 @@ class Runner:
             is_planned = has_answered and "PLAN.md" in self.agent.turn.written
             if self._can_offer() and (is_go_ahead or is_planned):
                 self._offer_plan()
-            self._finish(failure)
+            self._finish(failure, entry.line if self.agent.session.head == head else "")
 
     def _can_offer(self) -> bool:
         return self._offers_plans and self.agent.mode == "plan" and not (self.queued or self.agent.steering)
@@ -7046,7 +7085,7 @@ class Runner:
         if line := "/go" if answer.allow else answer.reason:
             self.queued.appendleft(Input(line))
 
-    def _finish(self, error: BaseException | None) -> None:
+    def _finish(self, error: BaseException | None, unrecorded: str) -> None:
         if unheard := self.agent.take_steering():
             self.queued.appendleft(Input("\n".join(unheard)))
         unsent = []
@@ -7054,7 +7093,10 @@ class Runner:
             unsent = [self.queued.popleft().line for _ in range(len(self.queued))]
         if self._cancel.is_set:
             self._done |= {"reason": "interrupted", "answer": "", "problem": "Stopped."}
-        self._ending = Ending(self._done, unsent, error)
+        reason = self._done["reason"]
+        # Few commands leave a record, and one without an argument has no words to lose.
+        is_lost = (reason == "error" and " " in unrecorded) if is_command(unrecorded) else reason != "done"
+        self._ending = Ending(self._done, unsent, error, unrecorded if is_lost else "")
         try:
             self._on_end(self._ending)
         finally:  # Or a front end that fails here would wait for ever.
@@ -7111,6 +7153,14 @@ PROMPT = "❯ "
 
 def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
+
+
+def for_stderr(text: str) -> str:
+    """On a screen, break lines between words. A path or an address stays whole."""
+    if not is_terminal(sys.stderr):
+        return printable(text)
+    room = Printer(sys.stderr).size.columns - 1
+    return re.sub(rf"(?<![^ \n])(?=.{{{room + 1}}})(.{{1,{room}}}|\S+) ", "\\1\n", printable(text))
 
 
 def describe_call(name: str, arguments: Json) -> str:
@@ -7304,7 +7354,7 @@ def ask_line(prompt: str) -> str:
     """Ask on stderr, as stdout may be a pipe. Whatever was typed before the question is thrown away."""
     if sys.platform != "win32" and is_terminal(sys.stdin):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    print(printable(prompt), end="", file=sys.stderr, flush=True)
+    print(for_stderr(prompt), end="", file=sys.stderr, flush=True)
     if not (line := sys.stdin.readline()):
         raise KeyboardInterrupt
     return line.strip()
@@ -7509,7 +7559,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.
         return 1
     except (UserError, OSError) as error:
-        print(f"nanocode: {printable(str(error))}", file=sys.stderr)
+        print(for_stderr(f"nanocode: {error}"), file=sys.stderr)
         return 2
 
 

@@ -6,7 +6,7 @@ import itertools
 import os
 from pathlib import Path
 
-from nanocode import folders_from_root
+from nanocode import project_folders
 
 __all__ = ["agent_home", "markdown_files", "project_folders", "real_path", "shown_path"]
 
@@ -32,12 +32,6 @@ def markdown_files(folder: Path) -> list[Path]:
     """At any depth, and through links to shared folders. The limit is for a link to the whole disk."""
     listings = itertools.islice(os.walk(folder, followlinks=True), FOLDER_LIMIT)
     return sorted(Path(top, name) for top, _, names in listings for name in names if name.endswith(".md"))
-
-
-def project_folders(project: Path) -> list[Path]:
-    """From the repository's root down. A repository of dotfiles does not make the home folder a project's."""
-    folders = folders_from_root(project)
-    return [project] if real_path(Path.home()).is_relative_to(folders[0]) else folders
 
 
 def shown_path(project: Path, path: Path) -> str:

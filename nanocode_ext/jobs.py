@@ -36,7 +36,7 @@ def name_unseen_jobs(shell: Shell, job: Job, output: str, has_failed: bool, is_e
     if not (tool and job.policy):
         return []
     earlier = [
-        f"job {abs(pids[0])}{listeners_in(pids)}"
+        f"job {id_of(shell, mark, pids)}{listeners_in(pids)}"
         for mark, pids in processes_by_mark(shell).items()
         if mark in shell.commands and mark != job.mark
     ]
@@ -75,21 +75,30 @@ def describe(job: Json) -> str:
 
 
 def list_jobs(agent: Agent) -> list[Json]:
-    """Each job's `id` (a process id), `mark`, `command`, TCP `ports` and latest `output`, masked."""
+    """Each job's `id`, `mark`, `command`, TCP `ports` and latest `output`, masked."""
     shell = agent.workspace.shell
     jobs = list(shell.jobs.values())
     commands = shell.commands | {job.mark: job.command for job in jobs}
     outputs = {job.mark: [job.output.path] for job in jobs if job.output}
+    # What a command starts is no job until that command has returned.
+    at_work = {job.mark for job in jobs if job.output and job.process.returncode is None}
     return [
         {
-            "id": abs(pids[0]),
+            "id": id_of(shell, mark, pids),
             "mark": mark,
             "command": one_line(agent.mask(commands.get(mark, "")), 200),
             "output": agent.mask(latest_output(pids, outputs.get(mark, []))),
             "ports": ports_of(pids),
         }
         for mark, pids in processes_by_mark(shell).items()
+        if mark not in at_work
     ]
+
+
+def id_of(shell: Shell, mark: str, pids: list[int]) -> int:
+    """That of its group, which the model was told to kill. A daemon has left the group."""
+    groups = [job.process.pid for job in shell.jobs.values() if job.mark == mark and job.is_in_background]
+    return abs([*groups, *pids][0])
 
 
 def stop_job(agent: Agent, mark: str) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from contextlib import closing, suppress
 
-from nanocode import AgentStop, App, open_agent
+from nanocode import Agent, AgentStop, App, open_agent, printable
 
 __all__ = ["setup"]
 
@@ -28,4 +29,13 @@ def run(app: App) -> int:
         from nanocode_ext.terminal.loop import Terminal
 
         Terminal(app, agent, printer, display).run()
+    if agent.session.head:
+        print(printer.paint("dim", f"To continue: {printable(resume_command(app, agent))}"))
     return 0
+
+
+def resume_command(app: App, agent: Agent) -> str:
+    from nanocode_ext._resume import model_flags
+
+    mode = ["--mode", "ask"] if agent.mode == "ask" else []  # A resume brings back only plan mode.
+    return shlex.join(["nanocode", *model_flags(app, agent), *mode, "--resume", agent.session_id])

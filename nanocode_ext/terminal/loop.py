@@ -21,6 +21,7 @@ from nanocode import (
     Runner,
     Task,
     choices_for,
+    is_command,
     parse_answer,
 )
 from nanocode_ext.terminal.calls import Calls
@@ -215,8 +216,9 @@ class Terminal:
     def _take_back_unsent(self, ending: Ending) -> None:
         if isinstance(ending.error, AgentStop):
             raise AgentStop
-        if ending.unsent:  # What was typed for a turn that is now stopped goes back to the user.
-            self.prompt.set("\n".join(filter(None, [*ending.unsent, self.prompt.editor.text])))
+        returned = "" if is_command(ending.returned) else ending.returned  # As in a shell, ↑ has a command.
+        if returned or ending.unsent:
+            self.prompt.set("\n".join(filter(None, [returned, *ending.unsent, self.prompt.editor.text])))
 
     def _follow_question(self) -> None:
         question = self.runner.question

@@ -57,6 +57,9 @@ class ScreenPrinter(Printer):
             rows += wrap_words(line, room, FIRST_COLUMN) if width_of(line) > room else [line]
         super().say("\n".join(rows), style)
 
+    def _wrapped(self, line: str, room: int) -> list[str]:
+        return wrap_words(line, room) if width_of(line) > room else [line]
+
     def fit(self, text: str, margin: int = 1) -> str:
         rows = split_rows(printable(text[:1000]).expandtabs(4), max(self.size.columns - margin - 1, 4))
         return f"{rows[0]}…" if len(rows) > 1 else rows[0]
@@ -67,7 +70,8 @@ class ScreenPrinter(Printer):
         if len(shown) > 12:
             total = line.count("\n") + 1
             shown[10:] = [f"… {total} lines in all"]
-        rows = [PROMPT + shown[0], *(f"  {row}" for row in shown[1:])]
+        rows = [row for one in shown for row in self._wrapped(one, self.size.columns - len(PROMPT))]
+        rows = [PROMPT + rows[0], *(f"  {row}" for row in rows[1:])]
         with self.lock:
             self.write(["", *(self.paint("bold", row) for row in rows)])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nanocode import Agent, Event, Json, session_usage, usage_text
+from nanocode import Agent, Event, Json, Tree, session_usage, usage_text
 from nanocode_ext.terminal.calls import Calls
 from nanocode_ext.terminal.printer import ScreenPrinter
 
@@ -12,15 +12,15 @@ SHOWN_TURNS = 3
 SHOWN_STEPS = 30  # Replies, requests and calls in those turns.
 
 
-def steps_of(entries: list[Json]) -> Iterator[list[Event]]:
+def steps_of(tree: Tree) -> Iterator[list[Event]]:
     """The events for each request, reply and call. The log reaches behind a compaction."""
     asked: dict[str, Json] = {}
-    for entry in entries:
+    for entry in tree.branch(tree.head):
         message = entry["message"] if entry["type"] == "message" else {}
         if entry["type"] == "turn":
-            yield [{"type": "turn", "text": str(entry.get("prompt", ""))}]
+            yield [{"type": "turn", "text": tree.title(entry)}]
         elif message.get("steering"):
-            yield [{"type": "steering", "text": message["content"]}]
+            yield [{"type": "steering", "text": message.get("typed") or message["content"]}]
         elif message.get("role") == "assistant":
             asked = {call["id"]: call for call in message.get("calls", ())}
             if text := message["content"]:
@@ -35,8 +35,7 @@ def steps_of(entries: list[Json]) -> Iterator[list[Event]]:
 
 def replay(agent: Agent, printer: ScreenPrinter) -> None:
     """Show the last exchanges, and make all the session's calls ready to be opened."""
-    tree = agent.session.tree()
-    steps = list(steps_of(tree.branch(tree.head)))
+    steps = list(steps_of(agent.session.tree()))
     turns = [number for number, step in enumerate(steps) if step[0]["type"] == "turn"]
     first_turn = min(turns[-SHOWN_TURNS:], default=0)
     first = max(first_turn, len(steps) - SHOWN_STEPS)

@@ -1,6 +1,7 @@
 """Compaction: when it happens, what it keeps, and how it fails."""
 
 import json
+import re
 
 import pytest
 from fake_provider import FakeProvider, Reply
@@ -193,6 +194,25 @@ def test_the_command_passes_its_focus_and_a_stop_loses_nothing(worker):
     agent.handle_input("/compact the lexer")
     assert agent.brain.summary_requests[-1].endswith("Focus on: the lexer")
     assert len(agent.messages) < len(before) and "The notes." in agent.messages[0]["content"]
+
+
+def test_a_history_that_is_shorter_than_its_notes_is_kept(worker):
+    agent = worker(summary="Long notes. " * 50)
+    work(agent, "Task A.")
+    before = [message["content"] for message in agent.messages]
+    agent.handle_input("/compact")
+    assert [message["content"] for message in agent.messages] == before and "kept whole" in notices(agent)
+
+
+def test_both_figures_are_by_the_providers_count(make_agent):
+    agent = make_agent("Long. " * 100, "Two.", "Notes.")
+    agent.handle_input("One.")
+    agent.handle_input("More.")
+    counted = agent.session.request_size() // 4  # Fewer than nanocode would estimate.
+    agent.messages[-1]["usage"] = {"input": counted}
+    agent.handle_input("/compact")
+    before, after = map(int, re.findall(r"\d+", notices(agent).replace(",", "")))
+    assert before == counted and counted - 150 < after < counted
 
 
 def test_the_mode_is_announced_again(worker):

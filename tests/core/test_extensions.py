@@ -260,6 +260,13 @@ def test_reload_takes_in_new_changed_and_deleted_files(make_agent, install, user
     assert agent.messages[0]["content"] == "Hi."
 
 
+def test_reload_names_only_what_is_new(make_agent, install):
+    agent = make_agent()
+    install(tool_saying("one"))
+    assert [line.split()[0] for line in agent.handle_input("/reload").split("\n")] == ["Reloaded.", "mine"]
+    assert "\n" not in agent.handle_input("/reload")
+
+
 def test_reload_doubles_nothing_and_keeps_the_repl(make_agent, install):
     install("def setup(app): app.prompt('Be kind.'); app.after_tool(lambda *_: 'seen')")
     agent = make_agent()
@@ -490,7 +497,7 @@ CORE_HELPERS = {
     "commands": "CommandJudge EXPANSION ShellParser UNKNOWN unwrap",
     "files": "open_private replace_file some_paths syntax_problem unified_diff walk",
     "processes": "Ends Network Task watch_for_exit",
-    "ignoring": "folders_from_root glob_to_regex",
+    "ignoring": "folders_from_root glob_to_regex project_folders",
     "models": "MODELS Model PROVIDERS Price command_model",
     "context": "BYTES_PER_TOKEN system_prompt to_json",
     "page": "Session SessionStore Tree is_command",

@@ -206,6 +206,27 @@ def test_what_names_no_file_is_just_a_word(project, line):
     assert mentioned_paths(project, line) == {}
 
 
+@pytest.mark.parametrize(
+    ("line", "notice"),
+    [
+        ("See @app.py.", "Not attached: app.py does not exist. Did you mean src/app.py?"),
+        ('See (@"my notes.md")', "Not attached: my notes.md does not exist."),
+        ("Use @property, @pytest.mark.skip, @app.get('/') and @types/node; ask me@example.com", ""),
+    ],
+)
+def test_a_missing_file_gets_a_notice_and_the_words_are_sent(make_agent, project, line, notice):
+    lay_out(project, {"src/app.py": ""})
+    agent = make_agent()
+    assert sent_for(agent, line) == line and notices(agent) == notice
+
+
+def test_the_user_hears_when_only_a_part_is_attached(make_agent, project):
+    lay_out(project, {"long.txt": "x\n" * 2001})
+    agent = make_agent()
+    sent_for(agent, "@long.txt")
+    assert notices(agent) == "Attached long.txt only in part, the first 2000 lines."
+
+
 def test_names_in_any_script_and_several_in_a_row(project):
     names = ["说明.md", "app/[id]/(a).tsx", "a", "b"]
     lay_out(project, dict.fromkeys(names, ""))

@@ -6,7 +6,7 @@ import pytest
 from fake_provider import FakeProvider
 from support import call, model_flags, results, run_program, wait_until
 
-from nanocode import Answer, Input, Runner, parse_answer, resume_as_asked
+from nanocode import Answer, Input, ProviderError, Runner, parse_answer, resume_as_asked
 
 PLAN = call("write", path="PLAN.md", content="Do it.\n")
 WRITE = call("write", path="a.txt", content="a\n")
@@ -68,6 +68,35 @@ def reply(runner, question, answer):
 
 def shown(runner, kind):
     return [event["text"] for event in runner.agent.events if event["type"] == kind]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_returned"),
+    [
+        ("See @data.bin", True),
+        ("/fxi the parser", True),
+        ("/fxi", False),
+        ("/mode ask", False),
+        ("Hi", False),
+    ],
+)
+def test_words_that_never_reached_the_history_are_given_back(make_runner, project, line, is_returned):
+    (project / "data.bin").write_bytes(b"\0")
+    runner = make_runner(ProviderError("Down."))
+    run(runner, line)
+    assert runner.endings[0].returned == (line if is_returned else "")
+
+
+def test_a_turn_goes_by_what_was_typed_and_a_retry_by_its_request(make_agent):
+    agent = make_agent(ProviderError("Down."), ProviderError("Down."), "Done.")
+    agent.app.command("fix", lambda agent, argument: agent.run(f"Work test first on {argument}") and None)
+    for line in ("/fix the lexer", "/retry", "/retry"):
+        agent.handle_input(line)
+    began = next(event for event in agent.events if event["type"] == "turn")
+    assert began == {"type": "turn", "text": "Work test first on the lexer", "typed": "/fix the lexer"}
+    assert agent.messages[0]["typed"] == agent.sessions()[0]["title"] == "/fix the lexer"
+    assert agent.handle_input("/tree").startswith("● 1  /fix the lexer\n● 2  (retry) /fix the lexer\n")
+    assert agent.handle_input("/undo").startswith("Undid: (retry) /fix the lexer\n")
 
 
 # ---- During a turn ----

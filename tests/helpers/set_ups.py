@@ -24,7 +24,8 @@ def sent_for(agent, line):
 def compact(agent):
     """Summarise all so far, and return the whole next request as text."""
     for _ in range(2):
-        sent_for(agent, "Filler. " * 1000)
+        agent.brain.replies.append("Filler. " * 1000)
+        agent.handle_input("Say more.")
     agent.brain.replies.append("Notes.")
     agent.handle_input("/compact")
     assert agent.brain.replies == [] and "carried" in agent.messages[0]

@@ -15,6 +15,7 @@ from pseudo_terminal import PseudoTerminal
 from support import PROGRAM, model_flags, needs_sandbox, run_program, use, wait_until
 from web_client import calls, web_starter
 
+from nanocode import Task
 from nanocode_ext.jobs import list_jobs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -76,6 +77,19 @@ def test_only_the_chosen_job_is_stopped_even_if_it_ignores_the_request(agent):
     assert [job["command"] for job in list_jobs(agent)] == ["sleep 601 &"]
     agent.handle_input("/jobs stop all")
     assert list_jobs(agent) == []
+
+
+def test_a_job_has_the_id_that_the_model_was_given(agent):
+    told = use(agent, "bash", command="sleep 600 &")["content"]
+    assert f"kill -- -{list_jobs(agent)[0]['id']}]" in told
+
+
+def test_a_command_that_is_still_running_is_no_job(agent, project):
+    turn = Task(lambda: use(agent, "bash", command="(touch begun; sleep 600); true"))
+    wait_until((project / "begun").exists)
+    listed = list_jobs(agent)
+    agent.stop()
+    assert turn.finished.wait(60) and listed == []
 
 
 def test_nothing_else_is_listed_or_stopped(agent, make_agent):

@@ -1,0 +1,23 @@
+"""The command line that continues a session, for the front ends that show one as they end."""
+
+from __future__ import annotations
+
+from nanocode import PROVIDERS, Agent, App
+
+__all__ = ["model_flags"]
+
+
+def model_flags(app: App, agent: Agent) -> list[str]:
+    """What a new start needs to reach the agent's model. A --header is left out, as it often holds a key."""
+    given = app.parser.parse_args(app.argv)  # `app.options` also has what was worked out since.
+    provider, first = agent.model.partition("/")[0], app.options.model or ""
+    usual = PROVIDERS[provider].default_model if provider in PROVIDERS else ""
+    is_first = agent.model in (first, f"{first}/{usual}")
+    if is_first and getattr(given, "local", None) is not None:
+        return ["--local", given.local] if given.local else ["--local"]
+    flags = [] if is_first and not given.model else ["--model", agent.model]
+    if provider == first.partition("/")[0]:  # These describe the first model's server.
+        flags += ["--base-url", agent.mask(given.base_url)] if given.base_url else []
+        flags += ["--context-window", str(given.context_window)] if given.context_window else []
+        flags += ["--constrained"] if given.constrained else []
+    return flags

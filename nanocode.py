@@ -294,7 +294,7 @@ class Agent:
     def run(self, prompt: str) -> str:
         """One turn on a text that is taken as it stands, with no /, ! or @."""
         with nullcontext() if self.parent else self._new_turn():
-            return self._run_turn(prompt, [], title=prompt)
+            return self._request(prompt, "", [])
 
     def retry(self) -> str:
         """A turn that goes on from the history as it stands, after a failure or a stop."""
@@ -328,9 +328,14 @@ class Agent:
             return f"You said: {line}\nNo brain is connected."
         if line.startswith("!"):
             return run_users_command(self, line[1:])
-        attached = attachments(self, line)
-        text = "\n\n".join(filter(None, [line, context, attached.text])) or "See the image."
-        return self._run_turn(text, [*images, *attached.images], title=line or context)
+        return self._request(line, context, images)
+
+    def _request(self, words: str, context: str, images: Sequence[Json]) -> str:
+        """Only what the user typed can attach a file, also where a slash command has made the words."""
+        attached = attachments(self, "" if self.parent else self.turn.typed)
+        text = "\n\n".join(filter(None, [words, context, attached.text]))
+        text = text or ("See the image." if images else "")
+        return self._run_turn(text, [*images, *attached.images], title=words or context)
 
     @contextmanager
     def _new_turn(self, cancel: Cancel | None = None, typed: str = "") -> Iterator[None]:

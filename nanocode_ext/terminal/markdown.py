@@ -16,6 +16,7 @@ INLINE_MARKS = r"""(?x)
   | (?<![A-Za-z0-9]) \*\* (?!(?<=/\*\*)/) (?=\S)  # Not in a power, nor in a glob's /**/.
     (?P<bold>.+?) (?<=\S) \*\* (?!(?<=/\*\*)/) (?!\*)
   | (?<![\w*\\]) \* (?P<italic>\w[^*]*) (?<=[^\s\\]) \* (?![\w*])
+  | (?<![^\s(]) _ (?P<stressed>[^\W_][^_]*) (?<=\S) _ (?!\w|[./]\w)  # Not in a name, such as _a_.py.
 """
 OPENING_FENCE = r"\s*(`{3,}|~{3,})\s*([\w+#-]*)[^`]*"
 PREVIEWED_ROWS = 20
@@ -84,5 +85,5 @@ class Markdown:
             return self.printer.paint("cyan", match["code"])
         if address := match["address"]:  # It stays in sight, to be judged and clicked.
             return address if match["label"] == address else f"{self._styled(match['label'])} ({address})"
-        style = "bold" if match["bold"] else "italic"
-        return self.printer.paint(style, self._styled(match[style]))
+        words = match["bold"] or match["italic"] or match["stressed"]
+        return self.printer.paint("bold" if match["bold"] else "italic", self._styled(words))

@@ -89,6 +89,21 @@ def test_output_is_bounded(make_agent):
     assert len(result) < 4500 and "bytes left out" in result and result.endswith("2000000")
 
 
+@pytest.mark.parametrize("command", ["grep -n bad", "grep -n bad {path} | sed G"])
+def test_a_turn_hears_each_old_complaint_once_so_that_a_new_one_stands_out(make_agent, project, command):
+    half = "bad old line\n" * 300
+    lay_out(project, {"a.py": f"top\n{half}middle\n{half}"})
+    edits = [("top", "a\nb"), ("middle", "bad new line"), ("a\nb", "top")]
+    calls = [call("edit", path="a.py", old_text=old, new_text=new) for old, new in edits]
+    agent = make_agent(*calls, "Done.", flags=["--after-edit", command])
+    agent.handle_input("Go.")
+    first, second, third = (result["content"] for result in results(agent))
+    assert "bad old" in first and "Left out" not in first
+    assert "303:bad new line" in second and "bad old" not in second and "Left out: 600 " in second
+    assert ":bad" not in third and "Left out: 601 " in third
+    assert "bad old" in use(agent, "edit", path="a.py", old_text="top", new_text="a")["content"]
+
+
 def test_a_command_that_hangs_is_killed(make_agent, project, monkeypatch):
     monkeypatch.setattr(feedback, "SECONDS", 0.1)
     assert "was killed after 0.1 s" in write_with(make_agent, "sleep 600; : {path}")[1]

@@ -220,6 +220,13 @@ def test_a_missing_file_gets_a_notice_and_the_words_are_sent(make_agent, project
     assert sent_for(agent, line) == line and notices(agent) == notice
 
 
+def test_a_command_attaches_what_the_user_typed_and_not_what_it_adds(make_agent, project):
+    lay_out(project, {"a.py": "TYPED", "b.py": "ADDED"})
+    agent = make_agent()
+    agent.app.command("fix", lambda agent, argument: agent.run(f"Mind @b.py. Fix {argument}") and None)
+    assert sent_for(agent, "/fix @a.py") == "Mind @b.py. Fix @a.py\n\na.py:\n```\nTYPED\n```"
+
+
 def test_the_user_hears_when_only_a_part_is_attached(make_agent, project):
     lay_out(project, {"long.txt": "x\n" * 2001})
     agent = make_agent()

@@ -105,6 +105,10 @@ def test_no_color_aligns_tables_and_leaves_code_plain(chat):
     ("source", "shown"),
     [
         ("Use `` a`b `` or ``c``, and ` `.", "Use a`b or c, and  ."),
+        (
+            "_Not yet_: __init__, _a_b, _a_.py and a_b_ stay.",
+            "Not yet: __init__, _a_b, _a_.py and a_b_ stay.",
+        ),
         ("See [the `docs`](https://example.com/a_b).", "See the docs (https://example.com/a_b)."),
         ("[https://example.com](https://example.com)", "https://example.com"),
         ("***both***, **bold *in* it** and 日本**語**です", "both, bold in it and 日本語です"),

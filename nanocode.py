@@ -145,6 +145,9 @@ class Request:
     tools: list[Json]
 
 
+Ask = Callable[[Request], Message]
+
+
 class Result(NamedTuple):
     """Text with pictures, each a dict of a media `type` and base64 `data`."""
 
@@ -440,7 +443,8 @@ class Agent:
         failures: Counter[str] = Counter()
         while True:
             try:
-                reply = self._ask(next_request(self), is_step=True)
+                request = next_request(self)
+                reply = self._step_from_hook() or self._ask(request, is_step=True)
                 break
             except ProviderError as error:
                 failures[error.kind] += 1
@@ -451,6 +455,17 @@ class Agent:
             self.session.add(reply)
         self.emit({"type": "reply", "text": reply["content"], "final": not reply.get("calls")})
         return reply
+
+    def _step_from_hook(self) -> Message | None:
+        """An extension may put this step's reply together, from questions of its own to the model."""
+        ask = functools.partial(self._ask, is_step=False)
+        for hook in self.workspace.extensions.take_step:
+            if reply := call_hook(self, hook, Context(self), ask):
+                charge(self, {"cost": 0}, steps=1)
+                if text := reply.get("content"):
+                    self.emit({"type": "text", "text": self.mask(text)})
+                return {"content": "", **reply}
+        return None
 
     def _recovers_from(self, error: ProviderError) -> bool:
         if error.kind != "miscalled":
@@ -464,7 +479,7 @@ class Agent:
         return self.mask(self._ask(request, is_step=False)["content"])
 
     def _ask(self, request: Request, is_step: bool) -> Message:
-        """A step is shown as it arrives and counts towards the limit. A summary does neither."""
+        """A step is shown as it arrives and counts towards the limit. Other requests do neither."""
         relayed: set[str] = set()
 
         def relay(event: Event) -> None:
@@ -2629,6 +2644,7 @@ class Model(NamedTuple):
     takes_images: bool | None = None  # None where it is not known.
     efforts: tuple[str, ...] | None = None
     is_unloaded: bool = False  # Then its window is a guess.
+    parameters: int = 0  # Its size, if a server has told it.
 
 
 Catalogue = Callable[[str], "Model | Json | None"]  # By name: all the facts, some of the fields, or none.
@@ -3255,12 +3271,13 @@ def chat_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     if brain.constrained and tools:
         schema = {"name": "reply", "schema": constrained_schema(tools)}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        body.update(temperature=brain.temperature, max_tokens=brain.window // 4)
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+    body["temperature"], body["max_tokens"] = brain.sampling(tools)
     if brain.provider == "groq" and tools:  # The gate's answer to a bad call helps more than Groq's refusal.
         body["disable_tool_validation"] = True
-    return {**body, "messages": [{"role": "system", "content": content}]}
+    opening = [{"role": "system", "content": content}] if system else []
+    return without_blanks({**body, "messages": opening})
 
 
 def chat_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
@@ -3384,10 +3401,14 @@ def ollama_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
     body: Json = {"truncate": False, "shift": False, "options": {"num_ctx": brain.window}}
     if brain.constrained:
         body["format"] = constrained_schema(tools) if tools else None
-        body["options"].update(temperature=brain.temperature, repeat_penalty=1, num_predict=brain.window // 4)
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
-    return {**body, "messages": [{"role": "system", "content": system}]}
+    temperature, limit = brain.sampling(tools)
+    if limit:  # No penalty, as code repeats itself.
+        body["options"].update(num_predict=limit, repeat_penalty=1)
+    if temperature is not None:
+        body["options"]["temperature"] = temperature
+    return {**body, "messages": [{"role": "system", "content": system}] if system else []}
 
 
 def ollama_items(brain: HttpBrain, run: list[Message]) -> list[Json]:
@@ -3768,7 +3789,8 @@ def describe_listed(server: Connection, model_id: str) -> Model:
     listing = server.look_up(f"{server.url}/models").get("data") or ()
     entry: Json = next((entry for entry in listing if entry.get("id") == model_id), {})
     sizes = [entry.get(name) for name in ("context_length", "context_window", "max_model_len")]
-    return next((Model(size) for size in sizes if size), Model())
+    parameters = (entry.get("meta") or {}).get("n_params") or 0  # As llama.cpp lists it.
+    return Model(next(filter(None, sizes), Model().window), parameters=parameters)
 
 
 def describe_ollama(server: Connection, model_id: str) -> Model:
@@ -3778,6 +3800,7 @@ def describe_ollama(server: Connection, model_id: str) -> Model:
     able = facts.get("capabilities", ["tools"])
     grades = GRADES if "gpt-oss" in model_id else ("none", "high")  # The others think or do not.
     model = Model(has_tools="tools" in able, efforts=grades if "thinking" in able else ())
+    model = model._replace(parameters=details.get("general.parameter_count") or 0)
     if facts.get("remote_host") or re.search(r"[:-]cloud$", model_id) or server.host == "ollama.com":
         return model._replace(window=min(sizes, default=model.window))  # It always has its whole length.
     chosen = f"{facts.get('parameters')}\nnum_ctx {server.settings.get('OLLAMA_CONTEXT_LENGTH')}"
@@ -3788,7 +3811,11 @@ def describe_ollama(server: Connection, model_id: str) -> Model:
 def describe_llamacpp(server: Connection, model_id: str) -> Model:
     facts = server.look_up(server.url.removesuffix("/v1") + "/props")
     window = facts.get("default_generation_settings", {}).get("n_ctx") or 8_192
-    return Model(window, FREE, has_tools=facts.get("chat_template_caps", {}).get("supports_tools", True))
+    has_tools = facts.get("chat_template_caps", {}).get("supports_tools", True)
+    listed = server.look_up(f"{server.url}/models").get("data") or ()
+    named = [entry for entry in listed if entry.get("id") == model_id or len(listed) == 1]
+    parameters = max(((entry.get("meta") or {}).get("n_params") or 0 for entry in named), default=0)
+    return Model(window, FREE, has_tools=has_tools, parameters=parameters)
 
 
 def describe_lmstudio(server: Connection, model_id: str) -> Model:
@@ -3814,7 +3841,8 @@ class HttpBrain:
     has_request_hooks = False
     first_wait = 0.5  # In seconds. It doubles six times.
     patience = 600  # Seconds from the first failure to the last try.
-    temperature: float = 0  # Of constrained replies. Others are sampled as the provider sees fit.
+    temperature: float = 0  # Where `sampling` sets one.
+    reply_limit = 0  # In tokens, for a question that a small model is asked in plain words.
 
     def __init__(
         self,
@@ -3905,6 +3933,12 @@ class HttpBrain:
     @property
     def constrained(self) -> bool:
         return self._constrained or not self.model.has_tools
+
+    def sampling(self, tools: list[Json]) -> tuple[float | None, int | None]:
+        """A reply's temperature and most tokens. None leaves it to the provider, which may refuse a value."""
+        if self.constrained or (self.reply_limit and not tools):
+            return self.temperature, min(self.reply_limit or self.window, self.window // 4)
+        return (self.temperature or None) if self.provider in LOCAL_PROVIDERS else None, None
 
     def own_parts(self, message: Message) -> Any:
         return message.get("opaque") if message.get("model") == self.name else None
@@ -6505,6 +6539,7 @@ class Extensions:
     before_tool: list[Callable[[Context, str, Json], str | None]] = field(default_factory=list)
     after_tool: list[Callable[[Context, str, Json, str], str | None]] = field(default_factory=list)
     turn_end: list[Callable[[Context, str], str | None]] = field(default_factory=list)
+    take_step: list[Callable[[Context, Ask], Message | None]] = field(default_factory=list)
     turn_stuck: list[Callable[[Context], None]] = field(default_factory=list)
     turn_done: list[Callable[[Context, Event], None]] = field(default_factory=list)
     on_start: list[Callable[[App], None]] = field(default_factory=list)
@@ -6610,6 +6645,10 @@ class App:
     def turn_end(self, hook: Callable[[Context, str], str | None]) -> None:
         """`hook(ctx, answer)` may return a message that sends the model back to work."""
         self.extensions.turn_end.append(hook)
+
+    def take_step(self, hook: Callable[[Context, Ask], Message | None]) -> None:
+        """`hook(ctx, ask)` may return a step's reply in the model's place. `ask(request)` asks the model."""
+        self.extensions.take_step.append(hook)
 
     def turn_stuck(self, hook: Callable[[Context], None]) -> None:
         """`hook(ctx)` runs before a repeated call ends the turn, which goes on if it adds a note."""

@@ -1,28 +1,36 @@
-"""Help for a model that is too small for tool calling."""
+"""Help for a small model. A larger one is left alone."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from nanocode import App, Context, Request
+from nanocode import App, Ask, Brain, Context, Event, HttpBrain, Message, Request
 
 if TYPE_CHECKING:
     from nanocode_ext.coach.turn import Coach
 
 __all__ = ["setup"]
 
+SMALL = 4_000_000_000  # Parameters.
+
 
 def setup(app: App) -> None:
     app.turn_start(begin)
     app.before_request(shape_request)
+    app.take_step(take_step)
     app.before_tool(check_change)
-    app.turn_end(review_answer)
+    app.turn_done(remark_on_nothing)
+
+
+def is_small(brain: Brain | None) -> bool:
+    parameters = brain.model.parameters if isinstance(brain, HttpBrain) else 0
+    return bool(getattr(brain, "constrained", False)) or 0 < parameters < SMALL
 
 
 def coach_of(ctx: Context) -> Coach | None:
-    """Only a constrained model is coached, and its server may tell that only in mid-turn."""
+    """A server may tell only in mid-turn that its model has no tool calling."""
     state = ctx.agent.state.get("coach")
-    if not (state and getattr(ctx.agent.brain, "constrained", False)):
+    if not (state and is_small(ctx.agent.brain)):
         return None
     from nanocode_ext.coach.turn import Coach
 
@@ -43,11 +51,18 @@ def shape_request(ctx: Context, request: Request) -> None:
         coach.shape(request)
 
 
+def take_step(ctx: Context, ask: Ask) -> Message | None:
+    coach = coach_of(ctx)
+    return coach.take_step(ask) if coach else None
+
+
 def check_change(ctx: Context, name: str, arguments: dict[str, Any]) -> None:
     if (coach := coach_of(ctx)) and ctx.change:
         coach.check_change(ctx.change, is_whole_file=name == "write")
 
 
-def review_answer(ctx: Context, answer: str) -> str:
-    coach = coach_of(ctx)
-    return "" if not coach or coach.starts_over() else coach.doubt()
+def remark_on_nothing(ctx: Context, done: Event) -> None:
+    """A small model says that it has made a change as readily as it makes one."""
+    coach = ctx.agent.state.get("coach", {}).get("coach")
+    if coach and coach.wants_change and done["reason"] == "done" and not done["files"]:
+        done.setdefault("remark", "No file was changed.")

@@ -5,17 +5,22 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import PurePath
 
 from nanocode import Agent, Context, Json, Message, fenced, some_paths
+from nanocode_ext.coach.splice import excerpt
+from nanocode_ext.until.check_files import TEST_PATH
 
-FILE_NAME = r"\w[\w./-]*\.(py|[jt]sx?|json|md|txt|sh|toml|ya?ml|ini|cfg|html|css|csv|[ch]|cpp|go|rs|java|rb)"
+CODE = r"py|[jt]sx?|sh|html|css|[ch]|cpp|go|rs|java|rb"
+SETTINGS = r"json|toml|ya?ml|ini|cfg"
+FILE_NAME = rf"\w[\w./-]*\.({CODE}|{SETTINGS}|md|txt|csv)"
 
 
 def words_in(text: str) -> list[str]:
-    """Each word or path once, without the @attachments."""
-    return list(dict.fromkeys(word.rstrip(".") for word in re.findall(r"(?<![@\w./-])[\w./-]+", text)))
+    """Each word or path once."""
+    return list(dict.fromkeys(word.rstrip(".") for word in re.findall(r"[\w./-]+", text)))
 
 
 def identifiers_in(text: str) -> list[str]:
@@ -23,26 +28,67 @@ def identifiers_in(text: str) -> list[str]:
     return [word for word in words_in(text) if re.fullmatch(r"\w*([^\W_]_[^\W_]|[a-z][A-Z])\w*", word)]
 
 
+def is_test(path: str) -> bool:
+    return bool(TEST_PATH.search(path))
+
+
+def module_name(path: str) -> str:
+    file = PurePath(path)
+    return (file.parent.name if file.stem in ("__init__", "index") else file.stem).strip("_")
+
+
 class Briefer:
     FILES_SHOWN = 3
     ENTRIES_SEARCHED = 5000
+    LONGEST = 8000  # Characters of a file that is shown whole, if the window has as many tokens.
+    LONGEST_TEST = 1500  # The test that fails matters, and not the others.
+    LONGEST_READ = 200_000
 
     def __init__(self, agent: Agent, request: str) -> None:
         self.agent, self.project, self.request = agent, agent.project, request
-        self.wants_fix = bool(re.search(r"(?im)(^|[.,:;!] |\b(and|then|please) )(fix|repair)\b", request))
+        self.names = set(re.findall(r"\w+", request))
 
-    def briefing(self, evidence: str = "") -> str:
-        """The short files that the request is about, and those that `evidence` points at."""
-        text = f"{evidence} {self.request}".replace(os.path.join(self.project, ""), "")
-        located = dict.fromkeys(self.locate(word) for word in words_in(text) if not os.path.isabs(word))
-        paths = list(filter(None, located)) or self.files_holding(identifiers_in(text))
-        files = self.read(paths)
-        if self.wants_fix:  # The fault often lies in a file that the named one imports.
-            stems = [(Path(path), stem) for path in files for stem in re.findall(r"\w+", files[path])]
-            siblings = dict.fromkeys((path.parent / (stem + path.suffix)).as_posix() for path, stem in stems)
-            files |= self.read([path for path in siblings if path not in files], len(files))
-        missing = [f"{word} does not exist yet." for word in words_in(self.request) if self.is_new_file(word)]
-        return "\n\n".join([*files.values(), *missing])
+    def files(self, evidence: str = "") -> dict[str, str]:
+        """The text of each file that the request, or else the evidence, is about. A new one's is empty."""
+        paths = self._named_in(self.request)
+        new = [word for word in words_in(self.request) if self._is_new_file(word)]
+        if not new and all(map(is_test, paths)):
+            paths += self._named_in(evidence)
+        texts = self.read(paths or self._files_holding(identifiers_in(self.request)))
+        if not new and all(map(is_test, texts)):
+            texts |= self.read(self._tested_by(texts))
+        return texts | dict.fromkeys(new[: self.FILES_SHOWN], "")
+
+    def shown(self, files: dict[str, str]) -> str:
+        return "\n\n".join(filter(None, (self._shown(path, text) for path, text in files.items())))
+
+    def _shown(self, path: str, text: str) -> str:
+        if not text:
+            return f"{path} {'is empty' if os.path.lexists(self.project / path) else 'does not exist yet'}."
+        limit = min(self.LONGEST, self.agent.window)
+        is_long = len(text) > (self.LONGEST_TEST if is_test(path) else limit)
+        part = excerpt(text, self.names) if is_long and path.endswith(".py") else ""
+        if part and len(part) <= limit:
+            return f"Part of {path}:\n{fenced(part)}"
+        return "" if is_long else f"{path}:\n{fenced(text.rstrip())}"
+
+    def read(self, paths: Iterable[str]) -> dict[str, str]:
+        """With secrets masked. A file that cannot be read whole is left out."""
+        texts = {}
+        for path in [path for path in dict.fromkeys(paths) if self._is_readable(path)][: self.FILES_SHOWN]:
+            if result := self._look("read", {"path": path, "limit": self.LONGEST_READ}):
+                texts[path] = (
+                    "" if result.get("details", {}).get("empty") else self.agent.mask(result["content"])
+                )
+        return texts
+
+    def tests_of(self, paths: Iterable[str]) -> list[str]:
+        """The test files that the request names, or else those named after one of these files."""
+        modules = {module_name(path) for path in paths}
+        tests = [path for path in self._all_paths if is_test(path) and re.search(rf"\.({CODE})$", path)]
+        named = [path for path in self._named_in(self.request) if path in tests]
+        marks = r"^test_|[._](test|spec)$"
+        return named or [path for path in tests if re.sub(marks, "", PurePath(path).stem) in modules]
 
     def _look(self, tool: str, arguments: Json) -> Message:
         """A read or a grep on the model's behalf, through the gate. Empty if it fails."""
@@ -55,31 +101,42 @@ class Briefer:
     def _all_paths(self) -> list[str]:
         return some_paths(self.project, self.agent.workspace.shell.hidden, self.ENTRIES_SEARCHED)
 
-    def locate(self, word: str) -> str:
+    def _named_in(self, text: str) -> list[str]:
+        words = words_in(text.replace(os.path.join(self.project, ""), ""))
+        return list(filter(None, (self._locate(word) for word in words if not os.path.isabs(word))))
+
+    def _locate(self, word: str) -> str:
         """The one file that a word names, if there is one. People often leave out its folder."""
         if os.path.isfile(self.project / word):
-            return word
+            return os.path.normpath(word)
         paths = self._all_paths if re.fullmatch(FILE_NAME, word) else []
         namesakes = [path for path in paths if path.endswith(f"/{word}")]
         return namesakes[0] if len(namesakes) == 1 else ""
 
-    def is_new_file(self, word: str) -> bool:
+    def _is_new_file(self, word: str) -> bool:
         is_product = re.fullmatch(r"[A-Z]\w+\.js", word)  # Such as Node.js.
         if is_product or not re.fullmatch(FILE_NAME, word) or os.path.lexists(self.project / word):
             return False
         is_complete = len(self._all_paths) < self.ENTRIES_SEARCHED
         return is_complete and not any(path.endswith((f"/{word}", f" {word}")) for path in self._all_paths)
 
-    def _is_short_file(self, name: str) -> bool:
+    def _is_readable(self, name: str) -> bool:
         path = self.project / name
-        return os.path.isfile(path) and os.path.getsize(path) < self.agent.window // 3
+        return os.path.isfile(path) and os.path.getsize(path) < self.LONGEST_READ
 
-    def files_holding(self, names: Iterable[str]) -> list[str]:
+    def _files_holding(self, names: Iterable[str]) -> list[str]:
         choices = "|".join(sorted(names))
         found = self._look("grep", {"pattern": rf"\b({choices})\b"}) if choices else {}
         return list(found.get("details", {}).get("matched", ()))
 
-    def read(self, paths: list[str], already_shown: int = 0) -> dict[str, str]:
-        chosen = [path for path in paths if self._is_short_file(path)][: self.FILES_SHOWN - already_shown]
-        texts = {path: self._look("read", {"path": path}).get("content") for path in chosen}
-        return {path: f"{path}:\n{fenced(text.rstrip())}" for path, text in texts.items() if text}
+    def _tested_by(self, tests: dict[str, str]) -> list[str]:
+        """The module that the tests are named after, or else the one that they mention most."""
+        mentions = Counter(re.findall(r"\w+", "\n".join(tests.values())))
+        titles = {re.sub(r"^test_|[._](test|spec)$", "", PurePath(path).stem) for path in tests}
+        suffixes = tuple(PurePath(path).suffix for path in tests)
+        ranks = {
+            path: (module_name(path) in titles, mentions[module_name(path)])
+            for path in self._all_paths
+            if path.endswith(suffixes) and not is_test(path)
+        }
+        return [path for path in sorted(ranks, key=ranks.__getitem__, reverse=True)[:1] if any(ranks[path])]

@@ -51,13 +51,12 @@ def start_of_request(view: list[Message], at: int) -> int:
 
 
 def narrowed(tools: list[Json], messages: list[Message]) -> list[Json]:
-    """The tools, marked with which one the next reply must call, and the arguments that it needs."""
+    """The tools, marked with the arguments that the next reply needs."""
     news = list(itertools.takewhile(lambda one: one["role"] == "tool" or one.get("note"), reversed(messages)))
-    demanded = {message.get("must_call") for message in news}
     marked = []
     for tool in tools:
         schema = tool["parameters"]
         # A small model fills optional ones with nonsense. Results name them in time: "Go on with offset=9".
         names = [name for name in schema["properties"] if name in schema["required"] or name in text_of(news)]
-        marked.append({**tool, "must_call": tool["name"] in demanded, "allowed_arguments": names})
+        marked.append({**tool, "allowed_arguments": names})
     return marked

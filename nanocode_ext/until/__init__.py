@@ -84,5 +84,8 @@ def report(ctx: Context, done: Event) -> None:
     state = ctx.agent.state
     if turn := state.pop("checked_turn", None):
         turn.report(done)
-    elif done["files"] and "seen" in state and not ctx.read_only:
-        done |= state["seen"].summary(ctx.agent.mask)
+    elif (seen := state.get("seen")) and (done["files"] or seen.has_failed) and not ctx.read_only:
+        summary = seen.summary(ctx.agent.mask)
+        if done["reason"] == "interrupted":  # The status is that of the user's own stop.
+            summary.pop("remark", None)
+        done |= summary

@@ -14,7 +14,7 @@ def may_put_back(agent: Agent) -> bool:
         return False
     try:
         if agent.mode == "ask":
-            title = "The model is going in circles. Put the files back for a new try?"
+            title = "Put the files back for the new try?"
             Context(agent, new_id()).confirm(title, "", "putting files back")
     except ToolError:
         return False

@@ -21,6 +21,10 @@ class Seen:
             self._command, self._exit_status = str(arguments.get("command", name)), details["exit_status"]
             self._edits_before_command = self.edits
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._exit_status)
+
     def summary(self, mask: Callable[[str], str]) -> Json:
         """Fields for `done`. Nothing tells which command changed a file, so only edits have an order."""
         seen: Json = {}
@@ -31,6 +35,10 @@ class Seen:
         if self._exit_status is not None:
             command = mask(self._command)
             seen |= {"command": command, "exit_status": self._exit_status}
-            sentences.append(f"The last command exited with {self._exit_status}: {one_line(command, 50)}")
-        ended_well = seen.get("ran_after_edit") and self._exit_status == 0
-        return {"seen": seen, "remark": " ".join(sentences)} if seen and not ended_well else {}
+            which = (
+                "The last command, run after the last edit,"
+                if seen.get("ran_after_edit")
+                else "The last command"
+            )
+            sentences.append(f"{which} exited with {self._exit_status}: {one_line(command, 50)}")
+        return {"seen": seen, "remark": " ".join(sentences)} if seen else {}

@@ -35,6 +35,11 @@ class CheckedTurn:
         self.agent.add_note(f"For the next request: {rule} Do not weaken that check.")
         self._check_files = self.agent.turn.cancel.run(lambda: check_files(self.agent, self.command))
 
+    @property
+    def failure(self) -> str:
+        """The check's last output, if it has failed in this try."""
+        return self.last.output if self.last and self._failures else ""
+
     # ---- When the model stops ----
 
     def review(self, is_stuck: bool) -> None:
@@ -89,6 +94,7 @@ class CheckedTurn:
     def _start_new_try(self, failure: Outcome) -> None:
         agent = self.agent
         lesson = "Its changes are still in the files."
+        agent.notify(f"The model is going in circles, so it starts afresh: try {self.tries + 1} of {TRIES}.")
         if may_put_back(agent):
             try:
                 diff = put_back(agent, self.app.project_state_folder / "tries", self._not_put_back)
@@ -100,7 +106,6 @@ class CheckedTurn:
         self._failures.clear()
         agent.session.seen = dict(self._files_read)  # The model no longer sees what the try read.
         self._set_temperature(TEMPERATURE)
-        agent.notify(f"The model is going in circles, so it starts afresh: try {self.tries} of {TRIES}.")
         failed = f"An earlier try left `{self.command}` failing:\n{fenced(excerpt(failure.output, BRIEF))}"
         advice = "Do the request in another way."
         agent.add_note("\n".join(filter(None, [failed, lesson, advice])), new_try=self.tries)
@@ -129,7 +134,7 @@ class CheckedTurn:
             names = one_line(", ".join(changed), 300)
             self.agent.notify(f"WARNING: tests or the check's own files changed in this turn: {names}")
             if self.has_passed:
-                done["remark"] = f"The check passed, but with changes to its files: {names}"
+                done["remark"] = "The check passed, but its own files were changed. Look them over."
 
     def _judge(self, done: Event, command: str) -> None:
         if self.has_passed and done["reason"] in ("done", "loop"):

@@ -399,7 +399,10 @@ class Agent:
 
     def _add_steering(self) -> None:
         while self.steering:
-            line = self.steering.popleft()
+            try:
+                line = self.steering.popleft()
+            except IndexError:  # The user has just taken it back.
+                return
             try:
                 attached = attachments(self, line, from_anywhere=False)
             except UserError as error:
@@ -6048,12 +6051,16 @@ def command_mode(agent: Agent, argument: str) -> str:
     return f"Mode: {agent.mode}"
 
 
+def mode_for_go(agent: Agent) -> str:
+    """The one before plan mode, unless the user has chosen the next already."""
+    return str(agent.state.get("mode_before_plan", "act")) if agent.mode == "plan" else agent.mode
+
+
 def command_go(agent: Agent, argument: str) -> None:
     """[TEXT]: leave plan mode and carry out the plan"""
-    if agent.mode == "plan":
-        agent.mode = agent.state.get("mode_before_plan", "act")
-    elif mode_told(agent.messages) != "plan":  # The user may have chosen the next mode already.
+    if "plan" not in (agent.mode, mode_told(agent.messages)):
         raise UserError("/go carries out a plan. Make one first, with /mode plan.")
+    agent.mode = mode_for_go(agent)
     agent.run(f"Carry out the plan. {argument}".strip())
 
 
@@ -6957,6 +6964,12 @@ def says_go_ahead(line: str) -> bool:
     return bool(re.fullmatch(rf"((ok|yes|please),? )?({phrase})[.!]?", line.strip(), re.I))
 
 
+def written_plan(agent: Agent) -> str:
+    with suppress(OSError, ToolError):
+        return clip(agent.mask(read_document(Context(agent).path("PLAN.md"))), RESULT_LIMIT).strip()
+    return ""
+
+
 class Runner:
     """Runs an agent's inputs on a thread, one at a time. Any thread may call its methods.
 
@@ -7023,7 +7036,22 @@ class Runner:
         except (UserError, OSError) as error:
             show({"type": "error", "text": self.agent.mask(str(error))})
         with self._lock:
+            if self.question and self.question.get("takes_text") and self.question["title"] != self._offer:
+                self.question = {**self.question, "title": self._offer}
             self._on_change()
+
+    def withdraw(self, line: str) -> bool:
+        """Take back a line that waits. Says whether that was in time."""
+        with self._lock:
+            try:
+                if entry := next((entry for entry in self.queued if entry.line == line), None):
+                    self.queued.remove(entry)
+                else:
+                    self.agent.steering.remove(line)
+            except (ValueError, IndexError):  # The turn has taken it, or is doing so.
+                return False
+            self._on_change()
+            return True
 
     def answer(self, number: int, answer: Answer) -> bool:
         """The number keeps a late answer from landing on a later question. Says whether it was in time."""
@@ -7075,17 +7103,19 @@ class Runner:
             has_answered = self._done["steps"] and self._done["reason"] == "done"
             is_planned = has_answered and "PLAN.md" in self.agent.turn.written
             if self._can_offer() and (is_go_ahead or is_planned):
-                self._offer_plan()
+                self._offer_plan(written_plan(self.agent) if is_planned else "")
             self._finish(failure, entry.line if self.agent.session.head == head else "")
 
     def _can_offer(self) -> bool:
         return self._offers_plans and self.agent.mode == "plan" and not (self.queued or self.agent.steering)
 
-    def _offer_plan(self) -> None:
+    @property
+    def _offer(self) -> str:
+        return f"Carry out this plan now, in {mode_for_go(self.agent)} mode? /go does it later."
+
+    def _offer_plan(self, plan: str) -> None:
         self._can_steer = False
-        mode = self.agent.state.get("mode_before_plan", "act")
-        title = f"Carry out this plan now, in {mode} mode? /go does it later."
-        answer = self._ask({**BLANK_QUESTION, "title": title, "takes_text": True})
+        answer = self._ask({**BLANK_QUESTION, "title": self._offer, "detail": plan, "takes_text": True})
         self._cancel = Cancel()  # Stopping the offer is a no, and the turn stays done.
         if line := "/go" if answer.allow else answer.reason:
             self.queued.appendleft(Input(line))

@@ -9,7 +9,7 @@ __all__ = ["model_flags"]
 
 def model_flags(app: App, agent: Agent) -> list[str]:
     """What a new start needs to reach the agent's model. A --header is left out, as it often holds a key."""
-    given = app.parser.parse_args(app.argv)  # `app.options` also has what was worked out since.
+    given = app.parser.parse_known_args(app.argv)[0]  # `app.options` also has what was worked out since.
     provider, first = agent.model.partition("/")[0], app.options.model or ""
     usual = PROVIDERS[provider].default_model if provider in PROVIDERS else ""
     is_first = agent.model in (first, f"{first}/{usual}")

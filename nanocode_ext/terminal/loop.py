@@ -44,6 +44,7 @@ Ctrl-G       Write the message in $EDITOR
 ↑ ↓, Ctrl-R  Recall, or search, what you sent
 Ctrl-W U K   Cut a word, to the line's start, to its end; Alt-D the next word
 Ctrl-Y, _    Put back what was cut; undo
+Alt-↑        Take back what you sent during a turn, while it waits
 Esc, Ctrl-C  Stop the turn"""
 
 
@@ -124,6 +125,7 @@ class Terminal:
     @property
     def _actions(self) -> dict[str, Callable[[], None]]:
         return {
+            "alt-up": self._take_back_waiting,
             "ctrl-c": self._clear_prompt,
             "ctrl-g": lambda: self._edit(self._active_prompt.editor.text),
             "ctrl-l": self.display.clear,
@@ -162,7 +164,20 @@ class Terminal:
 
     def _next_mode(self) -> None:
         modes = list(MODES)
-        self.agent.commands["mode"](self.agent, modes[(modes.index(self.agent.mode) + 1) % len(modes)])
+        mode = modes[(modes.index(self.agent.mode) + 1) % len(modes)]
+        if self._answer_prompt:  # Its mark does not show the mode, and a plan's offer names it.
+            self.runner.send(Input(f"/mode {mode}"))
+        else:
+            self.agent.commands["mode"](self.agent, mode)
+
+    def _take_back_waiting(self) -> None:
+        waiting = [*list(self.agent.steering), *(entry.line for entry in list(self.runner.queued))]
+        if lines := [line for line in waiting if self.runner.withdraw(line)]:
+            self._put_back(lines)
+        self.printer.say("Taken back." if lines else "Nothing is waiting to be sent.", "dim")
+
+    def _put_back(self, lines: list[str]) -> None:
+        self.prompt.set("\n".join(filter(None, [*lines, self.prompt.editor.text])))
 
     def _edit(self, text: str) -> None:
         with self.display.lent():
@@ -218,7 +233,7 @@ class Terminal:
             raise AgentStop
         returned = "" if is_command(ending.returned) else ending.returned  # As in a shell, ↑ has a command.
         if returned or ending.unsent:
-            self.prompt.set("\n".join(filter(None, [returned, *ending.unsent, self.prompt.editor.text])))
+            self._put_back([returned, *ending.unsent])
 
     def _follow_question(self) -> None:
         question = self.runner.question
@@ -226,10 +241,11 @@ class Terminal:
             self.history.add(self._answer_prompt.editor.text)  # A reason that was cut short can be recalled.
             self._answer_prompt = None
         if question and not self._answer_prompt and self.display.keyboard.quiet > self.TYPING_PAUSE:
+            is_reworded = question["number"] == self._shown_question.get("number")
             self._shown_question = question
             self._answer_prompt = Prompt(self.agent, self.printer, self.history.entries)
             print("\a", end="", flush=True)
-            self.printer.show_question(question)
+            self.printer.show_question({**question, "detail": ""} if is_reworded else question)
 
     def _answer(self, question: Json, text: str) -> None:
         if answer := parse_answer(text, question.get("takes_text", False)):

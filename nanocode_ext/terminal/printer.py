@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import time
 from typing import TextIO
 
-from nanocode import PROMPT, Event, Printer, clip, printable
+from nanocode import PROMPT, Event, Json, Printer, clip, printable
 from nanocode_ext.terminal.calls import Call, Calls
 from nanocode_ext.terminal.columns import self_contained, split_rows, width_of, wrap_words
 from nanocode_ext.terminal.markdown import Markdown
@@ -31,12 +32,15 @@ class ScreenPrinter(Printer):
         self._markdown = Markdown(self)
         self._latest_output = ""
         self._is_users_command = False
+        self._step_began = time.monotonic()
 
     def __call__(self, event: Event) -> None:
         with self.lock:
             self.calls.note(event)
             if event["type"] == "request":
                 self._status, self._is_countdown = event.get("text", "Thinking"), bool(event.get("left"))
+            if event["type"] in ("request", "tool_call"):
+                self._step_began = time.monotonic()
             if event["type"] in ("request", "tool_result"):
                 self._latest_output = ""
             elif event["type"] == "tool_output":
@@ -77,7 +81,7 @@ class ScreenPrinter(Printer):
 
     def begin_input(self, line: str) -> None:
         self._status, self._is_countdown, self._latest_output = "Working", False, ""
-        self._is_users_command = line.startswith("!")
+        self._is_users_command, self._step_began = line.startswith("!"), time.monotonic()
         self.echo(line)
 
     def prose(self, source: str) -> list[str]:
@@ -110,6 +114,14 @@ class ScreenPrinter(Printer):
             lines[FEEDBACK_LINES:] = [f"… {len(lines) - FEEDBACK_LINES} more lines"]
         return [f"  {self.paint('yellow', self.fit(line, 3))}" for line in lines]
 
+    def show_question(self, question: Json) -> None:
+        """A plan is prose, to be read whole before it is approved."""
+        if not (question.get("takes_text") and question["detail"]):
+            return super().show_question(question)
+        with self.lock:
+            self({"type": "text", "text": question["detail"]})
+            super().show_question({**question, "detail": ""})
+
     def whole_call(self, call: Call, output: str) -> list[str]:
         """All that a call was given, and all that it gave."""
         lines = [self.paint("bold", printable(f"Call {call.number}: {call.mark} {call.name}"))]
@@ -133,5 +145,7 @@ class ScreenPrinter(Printer):
         rows += [self.paint("dim", self.fit(f"  {line}")) for line in tail]
         spinner = SPINNER[int(seconds * 10) % len(SPINNER)]
         status = "Running" if self.running else self._status
-        clock = "" if self._is_countdown else f" {seconds:.0f}s"
-        return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status}{clock} · Ctrl-C stops"))]
+        step = time.monotonic() - self._step_began
+        clock = "" if self._is_countdown else f" {step:.0f}s"
+        whole = f" · {seconds:.0f}s in all" if seconds - step > 1 else ""
+        return [*rows, "", self.paint("dim", self.fit(f"{spinner} {status}{clock} · Ctrl-C stops{whole}"))]

@@ -1,12 +1,15 @@
 """Opening a call whole, and coming back to a session."""
 
+import io
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from fake_provider import Reply
 from support import model_flags, run_program
 
+from nanocode_ext.terminal import printer
 from tests.terminal.common import CTRL_C, CTRL_D, EDIT, QUESTION, READ, WAIT
 
 CTRL_O = "\x0f"
@@ -175,3 +178,13 @@ def test_nested_instructions_do_not_hide_the_end_of_an_output(chat, project):
     terminal.type("Go.\r")
     assert "A rule" not in terminal.ready("Loaded api/AGENTS.md.*20\n  .exit status 3.*window")
     assert b"A rule" in server.raw_requests[-1]
+
+
+def test_the_spinner_counts_from_the_step_and_names_the_turns_time_apart(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(printer, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    screen = printer.ScreenPrinter(io.StringIO())
+    now[0] = 60
+    screen({"type": "tool_call", "id": "a", "name": "bash", "arguments": {"command": "make"}})
+    now[0] = 65
+    assert screen.live_rows(65)[-1].endswith("Running 5s · Ctrl-C stops · 65s in all")

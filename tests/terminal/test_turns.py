@@ -31,6 +31,27 @@ def test_a_plan_ends_with_an_offer_to_carry_it_out(chat, project, answer):
     assert (project / "config.py").read_text() == "PORT = 9000\n"
 
 
+def test_the_offer_shows_the_whole_plan_and_follows_the_mode(chat, project):
+    (project / "PLAN.md").write_text("# Steps\n\n" + "Change the **port** and then " * 4 + "test.\n")
+    revise = ("edit", {"path": "PLAN.md", "old_text": "Steps", "new_text": "Stages"})
+    terminal, _ = chat(Reply(calls=[revise]), "Planned.", flags=["--mode", "plan"])
+    terminal.type("Plan it.\r")
+    terminal.see(rf"Planned.*\nStages\n\nChange the port.*then test.\n\n\? Carry[^?]*act mode.*{QUESTION}")
+    terminal.type("\x1b[Z")
+    assert terminal.see(f"in ask mode.*{QUESTION}").count("\nStages\n") == 1
+
+
+def test_what_waits_can_be_taken_back(chat, project):
+    terminal, server = chat(Reply(calls=[WAIT]), "Done.")
+    terminal.type("Go.\r")
+    terminal.see("tick2")
+    terminal.type("Use tbas.\r/undo\r\x1b[1;3A")
+    terminal.see(r"Taken back.*› Use tbas.\n +/undo\Z")
+    (project / "go").touch()
+    assert "Undid" not in terminal.see(r"Done.*❯ Use tbas.\n +/undo\Z")
+    assert b"tbas" not in server.raw_requests[-1]
+
+
 def test_other_words_at_the_offer_are_the_next_message(chat):
     terminal, server = chat(PLAN, "Planned.", "Noted.", flags=["--mode", "plan"])
     terminal.type("Plan it.\r")

@@ -4980,7 +4980,7 @@ class Output:
     def pump(self, pipe: IO[bytes]) -> None:
         with pipe:
             while chunk := os.read(pipe.fileno(), 1 << 18):
-                if self.ends.size + len(chunk) > self.ends.limit:
+                if self.ends.size + len(chunk) > min(self.ends.limit, RESULT_LIMIT):  # Events show no more.
                     self.keep_in_file()
                 with self._lock:
                     self._add(chunk)

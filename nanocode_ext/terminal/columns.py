@@ -89,6 +89,18 @@ def wrap_words(line: str, columns: int, hangs_after: str = r"\s*([•*>-] |\d+\.
     return rows
 
 
+def wrap_items(line: str, columns: int) -> list[str]:
+    """Break a list such as "y: yes · n: no" between its items."""
+    first, *others = line.split(" · ")
+    rows, indent = [first], first.removesuffix(first.lstrip())
+    for item in others:
+        if width_of(longer := f"{rows[-1]} · {item}") <= columns:
+            rows[-1] = longer
+        else:
+            rows.append(indent + item)
+    return rows
+
+
 def self_contained(rows: list[str]) -> list[str]:
     """End each row's styles with it and begin them again in the next, so that other text can go between."""
     closed: list[str] = []

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from nanocode import PROMPT, Event, Json, Printer, clip, printable
 from nanocode_ext.terminal.calls import Call, Calls
-from nanocode_ext.terminal.columns import self_contained, split_rows, width_of, wrap_words
+from nanocode_ext.terminal.columns import self_contained, split_rows, width_of, wrap_items, wrap_words
 from nanocode_ext.terminal.markdown import Markdown
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -58,7 +58,8 @@ class ScreenPrinter(Printer):
         """nanocode's own words are wrapped. A program's output is not, so that it is copied as it was."""
         room, rows = self.size.columns, []
         for line in printable(text).split("\n"):
-            rows += wrap_words(line, room, FIRST_COLUMN) if width_of(line) > room else [line]
+            for part in wrap_items(line, room):
+                rows += wrap_words(part, room, FIRST_COLUMN) if width_of(part) > room else [part]
         super().say("\n".join(rows), style)
 
     def _wrapped(self, line: str, room: int) -> list[str]:

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from support import HELPERS, ROOT, call, results, use, wait_until
 
+from nanocode import Context
+
 PYTHON = shlex.quote(sys.executable)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process's environment")
 
@@ -184,3 +186,8 @@ def test_a_closed_agent_leaves_no_sandbox_open(make_agent):
     run(agent, "true")
     agent.close()
     assert rulesets() <= before
+
+
+def test_long_output_for_code_is_kept_whole_as_its_event_is_cut(make_agent):
+    result = Context(make_agent()).result_of("bash", command="seq 20000")
+    assert "\n10000\n" in Path(result["details"]["output_file"]).read_text()

@@ -3,7 +3,9 @@
 import re
 import shlex
 
-from tests.terminal.common import CTRL_D, send
+from fake_provider import Reply
+
+from tests.terminal.common import CTRL_D, EDIT, READ, send
 
 WORDS = "please rename every occurrence of the configuration variable throughout"
 
@@ -33,3 +35,9 @@ def test_a_message_whose_attachment_fails_returns_to_the_prompt(chat, project):
     terminal.see(r"(?s)Nothing was sent.*❯ See @data.bin now\Z")
     (project / "data.bin").write_text("TEXT")
     assert "TEXT" in send(terminal, server, "")
+
+
+def test_a_narrow_screen_keeps_each_answer_with_its_letter(chat):
+    terminal, _ = chat(Reply(calls=[READ, EDIT]), flags=["--mode", "ask"], columns=40)
+    terminal.type("Go.\r")
+    terminal.see(r"\n  y: yes · n \[reason\]: no\n  a: always allow edits\n  s: and save that\n")

@@ -3048,6 +3048,13 @@ class Draft:
         self.emit = emit
         self.message: Message = {"role": "assistant", "content": "", "thinking": "", "calls": [], "usage": {}}
         self.finished = False
+        self._drafted = 0
+
+    def add_to_call(self, arguments: object) -> None:
+        """A long write takes minutes to arrive, and would look like a model that hangs."""
+        before, self._drafted = self._drafted, self._drafted + len(str(arguments or ""))
+        if self._drafted // 1000 > before // 1000:
+            self.emit({"type": "drafting", "characters": self._drafted})
 
     def add(self, kind: Literal["text", "thinking"], text: str | None) -> None:
         if text:
@@ -3138,6 +3145,7 @@ def messages_read(events: Iterator[Json], draft: Draft) -> None:
                 block[part] = (block.get(part) or "") + delta[part]
             draft.add("text", delta.get("text"))
             draft.add("thinking", delta.get("thinking"))
+            draft.add_to_call(delta.get("partial_json"))
         elif event.get("type") == "message_delta":
             ending = delta
         elif event.get("type") == "message_stop":
@@ -3226,6 +3234,8 @@ def responses_read(events: Iterator[Json], draft: Draft) -> None:
             draft.add("thinking", event["delta"])
         elif kind == "reasoning_summary_part.done":
             draft.add("thinking", "\n")
+        elif kind == "function_call_arguments.delta":
+            draft.add_to_call(event.get("delta"))
         elif kind == "output_item.done":
             item = event["item"]
             if item["type"] == "function_call":
@@ -3312,6 +3322,7 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
         chat_add_content(draft, "text", delta.get("content") or delta.get("refusal"))
         for piece in delta.get("tool_calls") or ():
             chat_join_call(calls, piece)
+            draft.add_to_call((piece.get("function") or {}).get("arguments"))
         if reason := choice.get("finish_reason"):
             # OpenRouter passes off a garbled reply as whole.
             native = choice.get("native_finish_reason") or ""
@@ -6005,6 +6016,7 @@ def fit_value(value: Any, kind: str) -> Any:
 SlashCommand = Callable[[Agent, str], "str | None"]
 LISTED_SESSIONS = 30
 KNOWN_ELSEWHERE = {"plan": "mode plan", "usage": "cost", "status": "context", "memory": "remember"}
+KNOWN_ELSEWHERE |= {"approvals": "permissions", "ps": "jobs", "tasks": "jobs"}
 NO_UNDO = "This nanocode has no undo, as it runs without the nanocode_ext folder"
 
 

@@ -148,7 +148,7 @@ class Terminal:
     def _send(self, text: str) -> None:
         self.history.add(text)
         line = text.strip()
-        if line in QUIT_COMMANDS:
+        if line in QUIT_COMMANDS or (line in ("exit", "quit") and not self.runner.is_busy):
             raise AgentStop
         if self.runner.acts_at_once(line):
             self.printer.echo(line)

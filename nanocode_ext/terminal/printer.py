@@ -39,6 +39,8 @@ class ScreenPrinter(Printer):
             self.calls.note(event)
             if event["type"] == "request":
                 self._status, self._is_countdown = event.get("text", "Thinking"), bool(event.get("left"))
+            elif event["type"] == "drafting":
+                self._status = f"Writing ({event['characters']:,} characters)"
             if event["type"] in ("request", "tool_call"):
                 self._step_began = time.monotonic()
             if event["type"] in ("request", "tool_result"):

@@ -732,3 +732,14 @@ def test_a_proxy_is_used_for_other_machines_only(
     monkeypatch.setenv("NO_PROXY", no_proxy)
     url = serve("Direct.").url.replace("127.0.0.1", host) + "/v1"
     assert new_agent("--model", "custom/test-model", "--base-url", url).handle_input("Hello.") == answer
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "custom"])
+def test_a_long_call_shows_that_it_is_arriving(serve, new_agent, monkeypatch, provider):
+    monkeypatch.setenv(nanocode.PROVIDERS[provider].key_variable, KEY)
+    long_write = ("write", {"path": "new.txt", "content": "x" * 2500})
+    server = serve(Reply(calls=[READ]), Reply(calls=[long_write]), "Done.")
+    agent = new_agent(*model_flags(server, provider, MODELS[provider]))
+    assert agent.handle_input("Go.") == "Done."
+    counts = [event["characters"] for event in agent.events if event["type"] == "drafting"]
+    assert 1000 <= counts[0] < counts[-1] < 2600 and len(counts) == 2

@@ -184,6 +184,8 @@ def test_the_spinner_counts_from_the_step_and_names_the_turns_time_apart(monkeyp
     now = [0.0]
     monkeypatch.setattr(printer, "time", SimpleNamespace(monotonic=lambda: now[0]))
     screen = printer.ScreenPrinter(io.StringIO())
+    screen({"type": "drafting", "characters": 2000})
+    assert "Writing (2,000 characters)" in screen.live_rows(0)[-1]
     now[0] = 60
     screen({"type": "tool_call", "id": "a", "name": "bash", "arguments": {"command": "make"}})
     now[0] = 65

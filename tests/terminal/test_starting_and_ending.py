@@ -41,3 +41,9 @@ def test_a_narrow_screen_keeps_each_answer_with_its_letter(chat):
     terminal, _ = chat(Reply(calls=[READ, EDIT]), flags=["--mode", "ask"], columns=40)
     terminal.type("Go.\r")
     terminal.see(r"\n  y: yes · n \[reason\]: no\n  a: always allow edits\n  s: and save that\n")
+
+
+def test_exit_quits_as_in_a_shell(chat):
+    terminal, server = chat()
+    terminal.type("exit\r")
+    assert terminal.wait() == 0 and server.requests == []

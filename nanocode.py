@@ -236,6 +236,7 @@ MODES = {  # The strictest first.
     "ask": "Mode is now ask: the user approves each change and command.",
     "act": "Mode is now act: go ahead with changes.",
 }
+ONLY_REPORT = "The project is read-only. Explore, and report."  # A sub-agent may not write PLAN.md.
 
 
 class Agent:
@@ -872,7 +873,7 @@ def mode_told(messages: list[Message]) -> str:
 def announce_mode(agent: Agent) -> None:
     """A new mode is told in a note, so that the prompt can stay as it is."""
     if mode_told(agent.messages) != (mode := agent.mode):
-        agent.add_note(MODES[mode], mode=mode, aside=True)
+        agent.add_note(ONLY_REPORT if agent.parent and mode == "plan" else MODES[mode], mode=mode, aside=True)
 
 
 def next_request(agent: Agent) -> Request:
@@ -1253,7 +1254,7 @@ def permit(ctx: Context, intent: Intent) -> None:
         return
     if mode == "plan" and not suits_plan_mode(ctx, intent):
         advice = "Explore with read and grep, and put your plan in PLAN.md."
-        raise ToolError(f"Plan mode is read-only. {advice}")
+        raise ToolError(ONLY_REPORT if ctx.agent.parent else f"Plan mode is read-only. {advice}")
     if change := intent.change:
         if mode == "ask":
             path = name_in(ctx.project, change.path)

@@ -194,3 +194,11 @@ def test_a_trusted_project_cannot_loosen_the_users_settings(make_agent, project,
     agent = make_agent(flags=["--trust"])
     assert scratch_home / "diary" in agent.workspace.shell.hidden
     assert agent.mode == "ask"
+
+
+def test_a_read_only_sub_agent_is_not_told_to_write_a_plan(make_agent):
+    child = make_agent(call("write", path="a.txt", content=""), "Done.").spawn(read_only=True)
+    child.run("Look.")
+    told = [message["content"] for message in child.messages if message.get("note") or message.get("error")]
+    child.close()
+    assert told == ["The project is read-only. Explore, and report."] * 2

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from fake_provider import FakeProvider, Reply
 from pseudo_terminal import PseudoTerminal
-from support import PROGRAM, ROOT, model_flags, needs_sandbox, notices, run_program, use
+from support import PROGRAM, ROOT, call, model_flags, needs_sandbox, notices, run_program, use
 
 import nanocode
 from nanocode import Answer, UserError

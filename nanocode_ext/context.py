@@ -43,8 +43,12 @@ class Section:
 
     def __call__(self, agent: Agent) -> str:
         findings = list(self.survey(agent))
+        # Compaction asks again, with a prompt in force. Then only what has broken since is news.
+        key = f"broken {self.title}"
+        told = agent.state.get(key, []) if agent.session.system else []
+        agent.state[key] = [finding for finding in findings if finding.state == "broken"]
         if not agent.parent:  # The user has heard it from the parent.
-            warn_of_broken(agent, findings)
+            warn_of_broken(agent, [finding for finding in findings if finding not in told])
         return "\n".join(finding.text for finding in findings if finding.state == "added").strip()
 
 

@@ -54,7 +54,7 @@ class Loader:
         self._done.add(real_path(path))
         # The project may have named, in vain, a file that the user's own instructions now bring.
         self.findings = [finding for finding in self.findings if finding.source != self._name(path)]
-        if text := self._read(path):
+        if text := self._read(path, remark=remark if depth else ""):
             self._keep(self._name(path), text, remark)
             self._follow_imports(path, text, depth)
 
@@ -86,13 +86,13 @@ class Loader:
             return False
         return any(place.is_relative_to(self._root) for place in places)
 
-    def _read(self, path: Path, warns: bool = True) -> str:
+    def _read(self, path: Path, warns: bool = True, remark: str = "") -> str:
         try:
             if path.stat().st_size > FILE_LIMIT or not path.is_file():
                 raise OSError(0, "it is over 1 MB, or no regular file")
             return read_document(path).strip()
         except OSError as error:
-            name, cause = self._name(path), str(error.strerror)
+            name, cause = self._name(path), f"{error.strerror} ({remark})" if remark else str(error.strerror)
             self.findings.append(Finding(name, "broken" if warns else "unused", cause))
             return ""
 

@@ -213,7 +213,9 @@ class Terminal:
 
     def _show_resumed(self) -> None:
         replay(self.agent, self.printer)
-        Task(lambda: self.printer.say(f"\n{standing(self.agent)}", "dim"))  # It may ask the model's server.
+        is_unfinished = self.agent.can_retry  # Now, before a first message begins a turn.
+        # It may ask the model's server.
+        Task(lambda: self.printer.say(f"\n{standing(self.agent, is_unfinished)}", "dim"))
 
     def _show_start(self, entry: Input) -> None:
         self._started = time.monotonic()

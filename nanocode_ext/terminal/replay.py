@@ -56,6 +56,7 @@ def replay(agent: Agent, printer: ScreenPrinter) -> None:
                 printer(event)
 
 
-def standing(agent: Agent) -> str:
+def standing(agent: Agent, is_unfinished: bool) -> str:
     usage, fill = session_usage(agent), agent.session.tokens() / agent.window
-    return f"This session: {usage_text(usage.tokens, usage.cost)} · window {fill:.0%} full"
+    figures = f"This session: {usage_text(usage.tokens, usage.cost)} · window {fill:.0%} full"
+    return f"{figures}\nIts last turn is unfinished; /retry goes on." if is_unfinished else figures

@@ -433,3 +433,13 @@ def test_a_missing_import_is_named_beside_punctuation_and_not_again_by_a_sub_age
 def test_a_nested_file_arrives_after_a_cd_and_from_code(make_agent, project, tool, arguments):
     lay_out(project, {"src/api/AGENTS.md": "API RULE", "src/api/a.py": ""})
     assert "API RULE" in use(make_agent(flags=["--yes"]), tool, **arguments)["content"]
+
+
+def test_a_missing_import_is_named_with_its_importer_and_not_again_at_compaction(make_agent, project):
+    lay_out(project, {"CLAUDE.md": "See @gone.md"})
+    agent = make_agent()
+    compact(agent)
+    assert notices(agent).count("gone.md: No such file or directory (imported by CLAUDE.md).") == 1
+    agent.handle_input("/reload")
+    sent_for(agent, "Again.")
+    assert notices(agent).count("gone.md") == 2

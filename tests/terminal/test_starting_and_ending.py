@@ -4,8 +4,9 @@ import re
 import shlex
 
 from fake_provider import Reply
+from support import model_flags
 
-from tests.terminal.common import CTRL_D, EDIT, READ, send
+from tests.terminal.common import CTRL_D, EDIT, READ, WAIT, send
 
 WORDS = "please rename every occurrence of the configuration variable throughout"
 
@@ -16,7 +17,7 @@ def test_the_command_shown_at_the_end_continues_the_session(chat, launch):
     terminal.type(CTRL_D)
     terminal.see(r"--resume \S+-\w{4}$")
     again = launch(*shlex.split(re.findall("To continue: nanocode (.*)", terminal.text)[0]))
-    again.ready("osprey")
+    assert "unfinished" not in again.ready("osprey.*This session")
     assert send(again, server, "And?") == "And?" and b"osprey" in server.raw_requests[-1]
 
 
@@ -47,3 +48,12 @@ def test_exit_quits_as_in_a_shell(chat):
     terminal, server = chat()
     terminal.type("exit\r")
     assert terminal.wait() == 0 and server.requests == []
+
+
+def test_a_resumed_session_says_when_its_last_turn_is_unfinished(chat, launch):
+    terminal, server = chat(Reply(calls=[WAIT]))
+    terminal.type("Go.\r")
+    terminal.see("tick2")
+    terminal.type(CTRL_D)
+    terminal.wait()
+    launch(*model_flags(server), "-c").ready("unfinished; /retry goes on")

@@ -239,6 +239,7 @@ MODES = {  # The strictest first.
     "ask": "Mode is now ask: the user approves each change and command.",
     "act": "Mode is now act: go ahead with changes.",
 }
+ONLY_REPORT = "The project is read-only. Explore, and report."  # A sub-agent may not write PLAN.md.
 
 
 class Agent:
@@ -402,7 +403,10 @@ class Agent:
 
     def _add_steering(self) -> None:
         while self.steering:
-            line = self.steering.popleft()
+            try:
+                line = self.steering.popleft()
+            except IndexError:  # The user has just taken it back.
+                return
             try:
                 attached = attachments(self, line, from_anywhere=False)
             except UserError as error:
@@ -884,7 +888,7 @@ def mode_told(messages: list[Message]) -> str:
 def announce_mode(agent: Agent) -> None:
     """A new mode is told in a note, so that the prompt can stay as it is."""
     if mode_told(agent.messages) != (mode := agent.mode):
-        agent.add_note(MODES[mode], mode=mode, aside=True)
+        agent.add_note(ONLY_REPORT if agent.parent and mode == "plan" else MODES[mode], mode=mode, aside=True)
 
 
 def next_request(agent: Agent) -> Request:
@@ -1265,7 +1269,7 @@ def permit(ctx: Context, intent: Intent) -> None:
         return
     if mode == "plan" and not suits_plan_mode(ctx, intent):
         advice = "Explore with read and grep, and put your plan in PLAN.md."
-        raise ToolError(f"Plan mode is read-only. {advice}")
+        raise ToolError(ONLY_REPORT if ctx.agent.parent else f"Plan mode is read-only. {advice}")
     if change := intent.change:
         if mode == "ask":
             path = name_in(ctx.project, change.path)
@@ -3061,6 +3065,13 @@ class Draft:
         self.emit = emit
         self.message: Message = {"role": "assistant", "content": "", "thinking": "", "calls": [], "usage": {}}
         self.finished = False
+        self._drafted = 0
+
+    def add_to_call(self, arguments: object) -> None:
+        """A long write takes minutes to arrive, and would look like a model that hangs."""
+        before, self._drafted = self._drafted, self._drafted + len(str(arguments or ""))
+        if self._drafted // 1000 > before // 1000:
+            self.emit({"type": "drafting", "characters": self._drafted})
 
     def add(self, kind: Literal["text", "thinking"], text: str | None) -> None:
         if text:
@@ -3151,6 +3162,7 @@ def messages_read(events: Iterator[Json], draft: Draft) -> None:
                 block[part] = (block.get(part) or "") + delta[part]
             draft.add("text", delta.get("text"))
             draft.add("thinking", delta.get("thinking"))
+            draft.add_to_call(delta.get("partial_json"))
         elif event.get("type") == "message_delta":
             ending = delta
         elif event.get("type") == "message_stop":
@@ -3239,6 +3251,8 @@ def responses_read(events: Iterator[Json], draft: Draft) -> None:
             draft.add("thinking", event["delta"])
         elif kind == "reasoning_summary_part.done":
             draft.add("thinking", "\n")
+        elif kind == "function_call_arguments.delta":
+            draft.add_to_call(event.get("delta"))
         elif kind == "output_item.done":
             item = event["item"]
             if item["type"] == "function_call":
@@ -3326,6 +3340,7 @@ def chat_read(events: Iterator[Json], draft: Draft) -> None:
         chat_add_content(draft, "text", delta.get("content") or delta.get("refusal"))
         for piece in delta.get("tool_calls") or ():
             chat_join_call(calls, piece)
+            draft.add_to_call((piece.get("function") or {}).get("arguments"))
         if reason := choice.get("finish_reason"):
             # OpenRouter passes off a garbled reply as whole.
             native = choice.get("native_finish_reason") or ""
@@ -5011,7 +5026,7 @@ class Output:
     def pump(self, pipe: IO[bytes]) -> None:
         with pipe:
             while chunk := os.read(pipe.fileno(), 1 << 18):
-                if self.ends.size + len(chunk) > self.ends.limit:
+                if self.ends.size + len(chunk) > min(self.ends.limit, RESULT_LIMIT):  # Events show no more.
                     self.keep_in_file()
                 with self._lock:
                     self._add(chunk)
@@ -6036,6 +6051,7 @@ def fit_value(value: Any, kind: str) -> Any:
 SlashCommand = Callable[[Agent, str], "str | None"]
 LISTED_SESSIONS = 30
 KNOWN_ELSEWHERE = {"plan": "mode plan", "usage": "cost", "status": "context", "memory": "remember"}
+KNOWN_ELSEWHERE |= {"approvals": "permissions", "ps": "jobs", "tasks": "jobs"}
 NO_UNDO = "This nanocode has no undo, as it runs without the nanocode_ext folder"
 
 
@@ -6082,12 +6098,16 @@ def command_mode(agent: Agent, argument: str) -> str:
     return f"Mode: {agent.mode}"
 
 
+def mode_for_go(agent: Agent) -> str:
+    """The one before plan mode, unless the user has chosen the next already."""
+    return str(agent.state.get("mode_before_plan", "act")) if agent.mode == "plan" else agent.mode
+
+
 def command_go(agent: Agent, argument: str) -> None:
     """[TEXT]: leave plan mode and carry out the plan"""
-    if agent.mode == "plan":
-        agent.mode = agent.state.get("mode_before_plan", "act")
-    elif mode_told(agent.messages) != "plan":  # The user may have chosen the next mode already.
+    if "plan" not in (agent.mode, mode_told(agent.messages)):
         raise UserError("/go carries out a plan. Make one first, with /mode plan.")
+    agent.mode = mode_for_go(agent)
     agent.run(f"Carry out the plan. {argument}".strip())
 
 
@@ -6996,6 +7016,12 @@ def says_go_ahead(line: str) -> bool:
     return bool(re.fullmatch(rf"((ok|yes|please),? )?({phrase})[.!]?", line.strip(), re.I))
 
 
+def written_plan(agent: Agent) -> str:
+    with suppress(OSError, ToolError):
+        return clip(agent.mask(read_document(Context(agent).path("PLAN.md"))), RESULT_LIMIT).strip()
+    return ""
+
+
 class Runner:
     """Runs an agent's inputs on a thread, one at a time. Any thread may call its methods.
 
@@ -7062,7 +7088,22 @@ class Runner:
         except (UserError, OSError) as error:
             show({"type": "error", "text": self.agent.mask(str(error))})
         with self._lock:
+            if self.question and self.question.get("takes_text") and self.question["title"] != self._offer:
+                self.question = {**self.question, "title": self._offer}
             self._on_change()
+
+    def withdraw(self, line: str) -> bool:
+        """Take back a line that waits. Says whether that was in time."""
+        with self._lock:
+            try:
+                if entry := next((entry for entry in self.queued if entry.line == line), None):
+                    self.queued.remove(entry)
+                else:
+                    self.agent.steering.remove(line)
+            except (ValueError, IndexError):  # The turn has taken it, or is doing so.
+                return False
+            self._on_change()
+            return True
 
     def answer(self, number: int, answer: Answer) -> bool:
         """The number keeps a late answer from landing on a later question. Says whether it was in time."""
@@ -7114,17 +7155,19 @@ class Runner:
             has_answered = self._done["steps"] and self._done["reason"] == "done"
             is_planned = has_answered and "PLAN.md" in self.agent.turn.written
             if self._can_offer() and (is_go_ahead or is_planned):
-                self._offer_plan()
+                self._offer_plan(written_plan(self.agent) if is_planned else "")
             self._finish(failure, entry.line if self.agent.session.head == head else "")
 
     def _can_offer(self) -> bool:
         return self._offers_plans and self.agent.mode == "plan" and not (self.queued or self.agent.steering)
 
-    def _offer_plan(self) -> None:
+    @property
+    def _offer(self) -> str:
+        return f"Carry out this plan now, in {mode_for_go(self.agent)} mode? /go does it later."
+
+    def _offer_plan(self, plan: str) -> None:
         self._can_steer = False
-        mode = self.agent.state.get("mode_before_plan", "act")
-        title = f"Carry out this plan now, in {mode} mode? /go does it later."
-        answer = self._ask({**BLANK_QUESTION, "title": title, "takes_text": True})
+        answer = self._ask({**BLANK_QUESTION, "title": self._offer, "detail": plan, "takes_text": True})
         self._cancel = Cancel()  # Stopping the offer is a no, and the turn stays done.
         if line := "/go" if answer.allow else answer.reason:
             self.queued.appendleft(Input(line))

@@ -44,6 +44,7 @@ Ctrl-G       Write the message in $EDITOR
 ↑ ↓, Ctrl-R  Recall, or search, what you sent
 Ctrl-W U K   Cut a word, to the line's start, to its end; Alt-D the next word
 Ctrl-Y, _    Put back what was cut; undo
+Alt-↑        Take back what you sent during a turn, while it waits
 Esc, Ctrl-C  Stop the turn"""
 
 
@@ -124,6 +125,7 @@ class Terminal:
     @property
     def _actions(self) -> dict[str, Callable[[], None]]:
         return {
+            "alt-up": self._take_back_waiting,
             "ctrl-c": self._clear_prompt,
             "ctrl-g": lambda: self._edit(self._active_prompt.editor.text),
             "ctrl-l": self.display.clear,
@@ -146,7 +148,7 @@ class Terminal:
     def _send(self, text: str) -> None:
         self.history.add(text)
         line = text.strip()
-        if line in QUIT_COMMANDS:
+        if line in QUIT_COMMANDS or (line in ("exit", "quit") and not self.runner.is_busy):
             raise AgentStop
         if self.runner.acts_at_once(line):
             self.printer.echo(line)
@@ -162,7 +164,20 @@ class Terminal:
 
     def _next_mode(self) -> None:
         modes = list(MODES)
-        self.agent.commands["mode"](self.agent, modes[(modes.index(self.agent.mode) + 1) % len(modes)])
+        mode = modes[(modes.index(self.agent.mode) + 1) % len(modes)]
+        if self._answer_prompt:  # Its mark does not show the mode, and a plan's offer names it.
+            self.runner.send(Input(f"/mode {mode}"))
+        else:
+            self.agent.commands["mode"](self.agent, mode)
+
+    def _take_back_waiting(self) -> None:
+        waiting = [*list(self.agent.steering), *(entry.line for entry in list(self.runner.queued))]
+        if lines := [line for line in waiting if self.runner.withdraw(line)]:
+            self._put_back(lines)
+        self.printer.say("Taken back." if lines else "Nothing is waiting to be sent.", "dim")
+
+    def _put_back(self, lines: list[str]) -> None:
+        self.prompt.set("\n".join(filter(None, [*lines, self.prompt.editor.text])))
 
     def _edit(self, text: str) -> None:
         with self.display.lent():
@@ -198,7 +213,9 @@ class Terminal:
 
     def _show_resumed(self) -> None:
         replay(self.agent, self.printer)
-        Task(lambda: self.printer.say(f"\n{standing(self.agent)}", "dim"))  # It may ask the model's server.
+        is_unfinished = self.agent.can_retry  # Now, before a first message begins a turn.
+        # It may ask the model's server.
+        Task(lambda: self.printer.say(f"\n{standing(self.agent, is_unfinished)}", "dim"))
 
     def _show_start(self, entry: Input) -> None:
         self._started = time.monotonic()
@@ -218,7 +235,7 @@ class Terminal:
             raise AgentStop
         returned = "" if is_command(ending.returned) else ending.returned  # As in a shell, ↑ has a command.
         if returned or ending.unsent:
-            self.prompt.set("\n".join(filter(None, [returned, *ending.unsent, self.prompt.editor.text])))
+            self._put_back([returned, *ending.unsent])
 
     def _follow_question(self) -> None:
         question = self.runner.question
@@ -226,10 +243,11 @@ class Terminal:
             self.history.add(self._answer_prompt.editor.text)  # A reason that was cut short can be recalled.
             self._answer_prompt = None
         if question and not self._answer_prompt and self.display.keyboard.quiet > self.TYPING_PAUSE:
+            is_reworded = question["number"] == self._shown_question.get("number")
             self._shown_question = question
             self._answer_prompt = Prompt(self.agent, self.printer, self.history.entries)
             print("\a", end="", flush=True)
-            self.printer.show_question(question)
+            self.printer.show_question({**question, "detail": ""} if is_reworded else question)
 
     def _answer(self, question: Json, text: str) -> None:
         if answer := parse_answer(text, question.get("takes_text", False)):

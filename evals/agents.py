@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import peers
-from evals.catalog import REPOSITORY
+from evals.catalog import REPOSITORY, Task
 
 __all__ = ["AGENTS", "Outcome", "Settings", "launch", "peer_limit", "read_outcome"]
 
@@ -31,6 +31,10 @@ class Settings:
     timeout: float = 600
     extra: tuple[str, ...] = ()
     max_repeats: int | None = None
+    until: bool = False
+    program: str | None = None
+    tokens_of: str | None = None
+    native_tools: bool = False
 
 
 @dataclass
@@ -46,11 +50,16 @@ class Outcome:
     cost: float | None = None
     tool_calls: int = 0
     tool_errors: int = 0
+    remark: str = ""
+    seen: dict[str, Any] | None = None
+    warned: bool = False  # the summary cast doubt on the work
 
 
-def _launch_nanocode(settings: Settings, prompt: str, home: Path, hidden: list[Path]) -> peers.Launch:
-    command = [sys.executable, str(NANOCODE), "-p", prompt, "--json"]
+def _launch_nanocode(settings: Settings, task: Task, home: Path, hidden: list[Path]) -> peers.Launch:
+    command = [sys.executable, settings.program or str(NANOCODE), "-p", task.prompt, "--json"]
     command += ["--model", settings.model, "--max-steps", str(settings.max_steps)]
+    if settings.until and task.brief:
+        command += ["--until", task.brief.visible_check]
     if settings.base_url:
         command += ["--base-url", settings.base_url]
     if settings.context_window:
@@ -69,13 +78,21 @@ def _endpoint(settings: Settings) -> peers.Endpoint:
     )
 
 
-def launch(settings: Settings, prompt: str, home: Path, hidden: list[Path], peers_dir: Path) -> peers.Launch:
+def launch(settings: Settings, task: Task, home: Path, hidden: list[Path], peers_dir: Path) -> peers.Launch:
+    prompt = task.prompt
     if settings.agent == "pi":
         plain = peers.pi(prompt, _endpoint(settings), home, peers_dir)
     elif settings.agent == "mini":
-        plain = peers.mini(prompt, _endpoint(settings), home, peers_dir, settings.max_steps)
+        plain = peers.mini(
+            prompt,
+            _endpoint(settings),
+            home,
+            peers_dir,
+            settings.max_steps,
+            text_mode=not settings.native_tools,
+        )
     else:
-        plain = _launch_nanocode(settings, prompt, home, hidden)
+        plain = _launch_nanocode(settings, task, home, hidden)
     return peers.Launch([*plain.command, *settings.extra], plain.env)
 
 
@@ -91,6 +108,14 @@ def _events(transcript: str, kind: str) -> list[dict[str, Any]]:
     return events
 
 
+def _warns(done: dict[str, Any]) -> bool:
+    seen = done.get("seen") or {}
+    is_untested = seen.get("ran_after_edit") is False
+    return bool(
+        is_untested or seen.get("exit_status") or (done.get("until") or {}).get("changed_check_files")
+    )
+
+
 def _read_nanocode(transcript: str) -> Outcome:
     results = _events(transcript, "tool_result")
     outcome = Outcome(tool_calls=len(results), tool_errors=sum(bool(result["error"]) for result in results))
@@ -100,6 +125,8 @@ def _read_nanocode(transcript: str) -> Outcome:
         outcome.input, outcome.cached, outcome.output = (
             done["usage"][key] for key in ("input", "cached", "output")
         )
+        outcome.remark, outcome.seen = done.get("remark") or "", done.get("seen")
+        outcome.warned = _warns(done)
     return outcome
 
 
@@ -187,7 +214,7 @@ READERS: dict[str, Callable[[str], Outcome]] = {
     "pi": _read_pi,
     "mini": _read_mini,
 }
-AGENTS = tuple(READERS)
+AGENTS = (*READERS, "bare")
 
 
 def read_outcome(agent: str, transcript: str) -> Outcome:

@@ -1,16 +1,30 @@
 """Find the tasks: each is a folder tasks/SPLIT/LEVEL-KIND, with an optional suffix."""
 
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-__all__ = ["KINDS", "LEVELS", "REPOSITORY", "SPLITS", "TASKS", "Task", "all_tasks"]
+__all__ = ["KINDS", "LEVELS", "REPOSITORY", "SOURCES", "SPLITS", "TASKS", "Brief", "Task", "all_tasks"]
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 TASKS = REPOSITORY / "evals" / "tasks"
+SOURCES = ("own", "humaneval", "mutants")
 SPLITS = ("tune", "test")
 LEVELS = ("trivial", "easy", "medium", "hard")
 KINDS = ("create", "edit", "fix", "rename", "answer", "shell")
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a generated task records beside its request."""
+
+    origin: str
+    visible_check: str  # a shell command that uses only what the project shows
+    file: str  # the one to change
+    function: str
+    test: str  # the visible one, as pytest names it
+    test_files: list[str]  # put back before any check
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,7 @@ class Task:
     split: str
     level: str
     kind: str
+    source: str = "own"  # a generated task has this as its level and kind too
 
     @property
     def name(self) -> str:
@@ -27,6 +42,11 @@ class Task:
     @property
     def prompt(self) -> str:
         return (self.folder / "prompt.txt").read_text(encoding="utf-8-sig").strip()
+
+    @property
+    def brief(self) -> Brief | None:
+        path = self.folder / "brief.json"
+        return Brief(**json.loads(path.read_text(encoding="utf-8"))) if path.exists() else None
 
     def copy_to(self, workspace: Path) -> None:
         shutil.copytree(self.folder / "start", workspace, ignore=shutil.ignore_patterns("__pycache__"))

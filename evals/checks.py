@@ -4,16 +4,30 @@ A check runs in the agent's finished workspace, with the agent's answer on stdin
 The agent's code runs only in child processes, so it cannot end the check early with a clean status.
 """
 
+import os
 import re
 import subprocess
 import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
-__all__ = ["answer_is", "holds", "lines", "only_changed", "original", "run", "text", "word_gone"]
+__all__ = [
+    "PYTEST",
+    "answer_is",
+    "holds",
+    "lines",
+    "only_changed",
+    "original",
+    "passed_count",
+    "run",
+    "suite_passes",
+    "text",
+    "word_gone",
+]
 
 BY_PRODUCTS = {"__pycache__", ".pytest_cache", ".git", ".nanocode"}
 FINISHED = "every assertion ran"
+PYTEST = ("-m", "pytest", "-q", "-c", os.devnull, "--rootdir", ".", "-p", "no:cacheprovider")
 
 
 def _start() -> Path:
@@ -54,10 +68,12 @@ def word_gone(word: str, *paths: str) -> None:
         assert not re.search(rf"\b{re.escape(word)}\b", text(path)), f"{path} still has {word}"
 
 
-def run(*command: str, stdin: str = "", status: int | None = 0) -> subprocess.CompletedProcess[str]:
+def run(
+    *command: str, stdin: str = "", status: int | None = 0, seconds: int = 30
+) -> subprocess.CompletedProcess[str]:
     """Run a program, which must exit with `status` unless that is None."""
     done = subprocess.run(
-        command, input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=30
+        command, input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=seconds
     )
     assert status in (None, done.returncode), f"exit status {done.returncode}: {done.stderr.strip()[-400:]}"
     return done
@@ -67,6 +83,19 @@ def holds(code: str) -> None:
     """Python code, which can import from the workspace, runs to its end."""
     done = run(sys.executable, "-c", f"{code}\nprint({FINISHED!r})")
     assert FINISHED in done.stdout, "the code exited early"
+
+
+def passed_count(output: str) -> int:
+    """How many tests passed, by pytest's last line."""
+    counts = re.findall(r"(\d+) passed", output)
+    return int(counts[-1]) if counts else 0
+
+
+def suite_passes(count: int, *files: str) -> None:
+    """All `count` tests in these files pass: none is skipped, and nothing ends pytest early."""
+    done = run(sys.executable, *PYTEST, "-x", "--tb=short", *files, status=None, seconds=100)
+    assert done.returncode == 0, done.stdout[-1200:]
+    assert passed_count(done.stdout) == count, f"not all {count} tests ran"
 
 
 def answer_is(right: str, *decoys: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from evals.catalog import LEVELS
+from evals.catalog import LEVELS, SOURCES
 from evals.runner import Result
 
 __all__ = ["progress_line", "summary"]
@@ -44,7 +44,9 @@ def summary(results: list[Result]) -> str:
     """A table of totals by level, the tokens spent per solved task, and how the runs ended."""
     if not results:
         return "No task has finished."
-    groups = {level: [result for result in results if result["level"] == level] for level in LEVELS}
+    groups = {
+        level: [result for result in results if result["level"] == level] for level in (*LEVELS, *SOURCES)
+    }
     rows = [HEADINGS, *(_row(level, group) for level, group in groups.items() if group), _row("all", results)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]

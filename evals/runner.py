@@ -4,7 +4,6 @@ import itertools
 import json
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -15,18 +14,24 @@ from pathlib import Path
 from typing import Any
 
 from bench import peers
-from evals import agents
+from evals import agents, bare
 from evals.catalog import REPOSITORY, TASKS, Task
-from evals.processes import can_confine, confined, supervise
+from evals.generated import DEFAULT_CACHE
+from evals.judging import judge, passes_visible_check
+from evals.processes import confined, supervise
 
-__all__ = ["Result", "Run", "judge"]
+__all__ = ["Result", "Run", "judge", "saved_result"]
 
 Result = dict[str, Any]
-CHECK_SECONDS = 120
 
 
 def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+
+def saved_result(out: Path, task: Task) -> Result | None:
+    path = out / task.name / "result.json"
+    return json.loads(_read(path)) if path.exists() else None
 
 
 @contextmanager
@@ -47,36 +52,6 @@ def _scratch_folder() -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def judge(task: Task, scratch: Path, answer: str) -> str | None:
-    """Run the task's check on scratch/project, and return why it failed, or None for a pass."""
-    command = [sys.executable, str(task.folder / "check.py")]
-    if can_confine():  # the check runs code that the model wrote
-        command = confined(command, scratch, hidden=[], network=False)
-    env = peers.scratch_environment(scratch / "check-home")
-    # Bytecode from the agent's runs can outlive an edit made in the same second.
-    env |= {"PYTHONPATH": str(REPOSITORY), "PYTHONDONTWRITEBYTECODE": "1"}
-    for stale in (scratch / "project").rglob("__pycache__/*.pyc"):
-        stale.unlink()
-    deadline = time.monotonic() + CHECK_SECONDS
-    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as log:
-        stdin.write(answer.encode(errors="replace"))
-        stdin.seek(0)
-        process = subprocess.Popen(
-            command,
-            cwd=scratch / "project",
-            env=env,
-            stdin=stdin,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-        if supervise(process, lambda: "timeout" if time.monotonic() > deadline else None):
-            return f"the check took more than {CHECK_SECONDS} s"
-        log.seek(0)
-        output = log.read().decode(errors="replace")
-    return None if process.returncode == 0 else output[-2000:] or f"exit status {process.returncode}"
-
-
 @dataclass(frozen=True)
 class Run:
     """One agent and model, with a folder for its records. Setting `cancel` stops the tasks under way."""
@@ -85,10 +60,10 @@ class Run:
     out: Path
     peers_dir: Path = peers.DEFAULT_DIR
     cancel: threading.Event = field(default_factory=threading.Event)
+    cache: Path = DEFAULT_CACHE
 
     def saved(self, task: Task) -> Result | None:
-        path = self.out / task.name / "result.json"
-        return json.loads(_read(path)) if path.exists() else None
+        return saved_result(self.out, task)
 
     def attempt(self, task: Task) -> Result | None:
         """Run and judge a task. A cancelled one leaves no result, so a resumed run does it again."""
@@ -99,23 +74,45 @@ class Run:
         with _scratch_folder() as scratch:
             task.copy_to(scratch / "project")
             started = time.monotonic()
-            outcome = self._run_agent(task, scratch, record)
+            work = self._ask_bare if self.settings.agent == "bare" else self._run_agent
+            outcome = work(task, scratch, record)
             seconds = round(time.monotonic() - started, 1)
             if self.cancel.is_set():
                 return None
+            visible = passes_visible_check(task, scratch)
             failure = judge(task, scratch, outcome.answer)
         result = {"task": task.name, "level": task.level, "passed": failure is None, "seconds": seconds}
+        result |= {"source": task.source, "claimed": outcome.reason == "done", "visible_passed": visible}
         result |= {**asdict(outcome), "failure": failure}
         partial = record / "result.partial"
         partial.write_text(json.dumps(result, indent=2), encoding="utf-8")
         partial.replace(record / "result.json")
         return result
 
+    def _ask_bare(self, task: Task, scratch: Path, record: Path) -> agents.Outcome:
+        other = saved_result(Path(self.settings.tokens_of), task) if self.settings.tokens_of else None
+        return bare.attempt(
+            self.settings,
+            task,
+            scratch / "project",
+            record / "transcript.jsonl",
+            other["output"] if other else None,
+            lambda: bool(passes_visible_check(task, scratch)),
+            self.cancel,
+        )
+
+    def _hidden(self) -> list[Path]:
+        """What gives the checks away: the tasks, a checkout's history, and earlier records."""
+        folders = [TASKS, REPOSITORY / ".git", self.out, self.cache]
+        if self.settings.program:
+            checkout = Path(self.settings.program).parent
+            folders += [checkout / "evals" / "tasks", checkout / ".git"]
+        return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+
     def _run_agent(self, task: Task, scratch: Path, record: Path) -> agents.Outcome:
         agent, home = self.settings.agent, scratch / "home"
-        # The repository's history and earlier records give the checks away too.
-        hidden = [folder for folder in (TASKS, REPOSITORY / ".git", self.out) if folder.is_dir()]
-        launch = agents.launch(self.settings, task.prompt, home, hidden, self.peers_dir)
+        hidden = self._hidden()
+        launch = agents.launch(self.settings, task, home, hidden, self.peers_dir)
         command = (
             launch.command if agent == "nanocode" else confined(launch.command, scratch, hidden, network=True)
         )

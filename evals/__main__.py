@@ -212,7 +212,8 @@ def main(argv: list[str]) -> int:
     except KeyboardInterrupt:
         print(f"Interrupted. To resume, repeat the command with --out {run.out}", file=sys.stderr)
         status = 130
-    print(summary([result for task in tasks if (result := run.saved(task))]))
+    results = [result for task in tasks if (result := run.saved(task))]
+    print(summary(results, until=run.settings.until or bool(run.settings.tokens_of)))
     print(f"Records: {run.out}")
     return status
 

@@ -27,16 +27,17 @@ def _fenced(title: str, code: str) -> str:
     return f"{title}:\n```python\n{code.strip()}\n```"
 
 
+def _text_of(function: ast.FunctionDef, source: str) -> str:
+    first = min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])
+    return "\n".join(source.splitlines()[first - 1 : function.end_lineno])
+
+
 def _short_test(start: Path, brief: Brief) -> list[str]:
     """The named test's file, or else its function, if short."""
     file, *names = brief.test.split("::")
     source = (start / file).read_text(encoding="utf-8")
     functions = [
-        "\n".join(
-            source.splitlines()[
-                min(part.lineno for part in (node, *node.decorator_list)) - 1 : node.end_lineno
-            ]
-        )
+        _text_of(node, source)
         for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.FunctionDef) and [node.name] == names[-1:]
     ]

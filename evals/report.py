@@ -4,6 +4,7 @@ from collections import Counter
 
 from evals.catalog import LEVELS, SOURCES
 from evals.runner import Result
+from evals.scores import by_source, figures
 
 __all__ = ["progress_line", "summary"]
 
@@ -40,19 +41,29 @@ def _row(label: str, results: list[Result]) -> list[str]:
     ]
 
 
-def summary(results: list[Result]) -> str:
-    """A table of totals by level, the tokens spent per solved task, and how the runs ended."""
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+
+
+def _scores(results: list[Result], until: bool) -> list[str]:
+    rows = [{"source": source} | figures(group, until) for source, group in by_source(results).items()]
+    headings = [heading for heading, cell in rows[0].items() if cell != "-"]
+    return _aligned([headings, *([row[heading] for heading in headings] for row in rows)])
+
+
+def summary(results: list[Result], until: bool = False) -> str:
+    """Totals by level, the tokens spent per solved task, how the runs ended, and each source's score."""
     if not results:
         return "No task has finished."
     groups = {
         level: [result for result in results if result["level"] == level] for level in (*LEVELS, *SOURCES)
     }
     rows = [HEADINGS, *(_row(level, group) for level, group in groups.items() if group), _row("all", results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+    lines = _aligned(rows)
     if passed := sum(result["passed"] for result in results):
         tokens = sum(result["input"] + result["output"] for result in results)
         lines.append(f"Tokens per solved task: {tokens // passed:,}")
     reasons = Counter(result["reason"] for result in results)
     lines.append("Ended by: " + ", ".join(f"{reason} {count}" for reason, count in reasons.most_common()))
-    return "\n".join(lines)
+    return "\n".join([*lines, "", *_scores(results, until)])

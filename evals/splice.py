@@ -9,7 +9,8 @@ __all__ = ["splice"]
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Import = ast.Import | ast.ImportFrom
-FENCE = re.compile(r"```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.S | re.M)
+# A fence that is indented further than the opening one belongs to a docstring.
+FENCE = re.compile(r"^([ \t]*)[^\n]*?```[^\n`]*\n(.*?)(?:^\1? ?```|(?<=[^\s`])```[ \t]*$|\Z)", re.S | re.M)
 
 
 def _parse_start(code: str) -> list[ast.stmt]:
@@ -25,7 +26,8 @@ def _parse_start(code: str) -> list[ast.stmt]:
 
 def _blocks(reply: str) -> list[list[ast.stmt]]:
     unfenced = re.findall(r"^(?:def |class |import |from \S+ import |@).*", reply, re.S | re.M)
-    return [_parse_start(code) for code in FENCE.findall(reply) or unfenced]
+    fenced = [code for _, code in FENCE.findall(reply)]
+    return [_parse_start(code) for code in fenced or unfenced]
 
 
 def _names(node: ast.stmt) -> set[str]:

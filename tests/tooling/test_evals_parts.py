@@ -49,6 +49,7 @@ OLD = "import os\n@cache\ndef f(x): return 0\ndef g(): return 1\n"
 NEW = OLD.replace("return 0", "return x")
 CLASSES = "class A:\n def m(s): return 0\nclass B:\n def m(s): return 0\n def n(s): pass\n"
 FIXED_CLASSES = CLASSES.replace("0\n def n", "1\n def n")
+DOCUMENTED = 'def f(x):\n    """\n    ```pycon\n    >>> f(1)\n    ```\n    """\n    return x\n'
 FUTURE = "from __future__ import annotations\n"
 
 
@@ -68,6 +69,8 @@ FUTURE = "from __future__ import annotations\n"
             NEW,
         ),
         (OLD, "f", "I cannot.", OLD),
+        (OLD, "f", "Use `f`: ```python\ndef f(x): return x```", NEW),
+        ("", "f", f"```python\n{DOCUMENTED}```\nDone.", DOCUMENTED),
         ("", "f", "```\ndef f(x): return x\nprint(f(1))\n```", "def f(x): return x"),
         (
             FUTURE + "def f(): pass",

@@ -18,7 +18,7 @@ TASKS = {
     "sent-back": Task(
         [says(), calls("write", path="/root/note", content="x"), FINISH, says()], "cat /root/note"
     ),
-    "unmet": Task([says()] * 6),
+    "unmet": Task([calls("write", path="try", content="x"), *[says()] * 6], '[ -z "$(ls -A)" ]'),
     "limit": Task([runs(f"echo {number}") for number in range(8)]),
     "timeout": Task([runs("echo begun"), runs("sleep 600")], NOT_RUNNING, config="[agent]\ntimeout_sec = 20"),
     "no-python": Task(

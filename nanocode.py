@@ -3287,7 +3287,7 @@ def chat_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
-    body["temperature"], body["max_tokens"] = brain.sampling(tools)
+    body["temperature"], body["max_tokens"] = brain.sampling()
     if brain.provider == "groq" and tools:  # The gate's answer to a bad call helps more than Groq's refusal.
         body["disable_tool_validation"] = True
     opening = [{"role": "system", "content": content}] if system else []
@@ -3418,7 +3418,7 @@ def ollama_body(brain: HttpBrain, system: str, tools: list[Json]) -> Json:
         body["format"] = constrained_schema(tools) if tools else None
     else:
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
-    temperature, limit = brain.sampling(tools)
+    temperature, limit = brain.sampling()
     if limit:  # No penalty, as code repeats itself.
         body["options"].update(num_predict=limit, repeat_penalty=1)
     if temperature is not None:
@@ -3857,7 +3857,7 @@ class HttpBrain:
     first_wait = 0.5  # In seconds. It doubles six times.
     patience = 600  # Seconds from the first failure to the last try.
     temperature: float = 0  # Where `sampling` sets one.
-    reply_limit = 0  # In tokens, for a question that a small model is asked in plain words.
+    reply_limit = 0  # In tokens. Set while a small model is asked in plain words, with no tools and no JSON.
 
     def __init__(
         self,
@@ -3949,9 +3949,9 @@ class HttpBrain:
     def constrained(self) -> bool:
         return self._constrained or not self.model.has_tools
 
-    def sampling(self, tools: list[Json]) -> tuple[float | None, int | None]:
+    def sampling(self) -> tuple[float | None, int | None]:
         """A reply's temperature and most tokens. None leaves it to the provider, which may refuse a value."""
-        if self.constrained or (self.reply_limit and not tools):
+        if self.constrained or self.reply_limit:
             return self.temperature, min(self.reply_limit or self.window, self.window // 4)
         return (self.temperature or None) if self.provider in LOCAL_PROVIDERS else None, None
 
@@ -4126,7 +4126,8 @@ class HttpBrain:
         if self.model.takes_images is False:
             messages = [slimmed(message, sys.maxsize) for message in messages]
         runs = [list(run) for _, run in itertools.groupby(messages, key=lambda message: message["role"])]
-        runs = [constrained_run(run) for run in runs] if self.constrained else runs
+        if self.constrained and not self.reply_limit:
+            runs = [constrained_run(run) for run in runs]
         return b"".join(
             self._encode_effort(run[0])
             + b"".join(to_json(item) + b"," for item in self.wire.items(self, run))

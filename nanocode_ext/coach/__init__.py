@@ -19,6 +19,7 @@ def setup(app: App) -> None:
     app.before_request(shape_request)
     app.take_step(take_step)
     app.before_tool(check_change)
+    app.turn_end(review_answer)
     app.turn_done(remark_on_nothing)
 
 
@@ -59,6 +60,11 @@ def take_step(ctx: Context, ask: Ask) -> Message | None:
 def check_change(ctx: Context, name: str, arguments: dict[str, Any]) -> None:
     if (coach := coach_of(ctx)) and ctx.change:
         coach.check_change(ctx.change, is_whole_file=name == "write")
+
+
+def review_answer(ctx: Context, answer: str) -> str:
+    coach = coach_of(ctx)
+    return coach.doubt() if coach else ""
 
 
 def remark_on_nothing(ctx: Context, done: Event) -> None:

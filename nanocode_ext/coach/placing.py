@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import PurePath
 
@@ -14,7 +14,7 @@ from nanocode_ext.coach.splice import loose_statements, parsed, spliced
 
 Texts = Mapping[str, str]  # By path. A file that does not exist yet is empty.
 
-BLOCK = re.compile(r"^[ \t]*(`{3,})[ \t]*([\w+#-]*)[^\n`]*\n(.*?)^[ \t]*\1`*[ \t]*$", re.M | re.S)
+BLOCK = re.compile(r"^([ \t]*`{3,})[ \t]*([\w+#-]*)[^\n`]*\n(.*?)^\1`*[ \t]*$", re.M | re.S)
 SHELLS = ("sh", "bash", "shell", "zsh")
 NO_CODE = ("console", "diff", "output", "plaintext", "text")
 DEFINITION = r"\b(?:def|class|function|func|fn) +(\w+) *[(:{<]"
@@ -47,7 +47,9 @@ def suits(language: str, path: str) -> bool:
 
 
 def likeness(old: str, new: str) -> float:
-    return difflib.SequenceMatcher(None, *(re.findall(r"\w+", text) for text in (old, new)), False).ratio()
+    """The share of words that two texts have in common, in any order."""
+    before, after = (Counter(re.findall(r"\w+", text)) for text in (old, new))
+    return 2 * (before & after).total() / max(before.total() + after.total(), 1)
 
 
 def is_whole(old: str, block: str) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 
 
@@ -52,7 +53,7 @@ def last_line(node: ast.stmt) -> int:
 
 def name_of(node: ast.stmt) -> str:
     """What a function, a class or a plain assignment defines."""
-    if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+    if isinstance(node, DEFINITIONS):
         return node.name
     target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
     is_plain = isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(target, ast.Name)
@@ -90,9 +91,7 @@ def spliced(old: Source, new: Source, requested: Collection[str]) -> str:
     fresh = [node for node in new.body if name_of(node) not in known and not namesakes(node, old.body)]
     if any(is_renamed(node, old.body) for node in fresh):  # Its callers would be left behind.
         return "\n".join(old.lines)
-    wanted = [
-        node for node in fresh if isinstance(node, (*FUNCTIONS, ast.ClassDef)) and node.name in requested
-    ]
+    wanted = [node for node in fresh if type(node) in DEFINITIONS and name_of(node) in requested]
     code = "\n".join([*(patch.text for patch in patches), *map(new.text_of, wanted)])
     for _ in fresh:  # A helper may need another.
         words = set(re.findall(r"\w+", code))
@@ -207,7 +206,7 @@ def additions(old: Source, new: Source, nodes: list[ast.stmt], patches: list[Pat
         changed = min(patch.start for patch in patches)
         at = max(first_line(node) for node in old.body if first_line(node) <= changed)
         return [Patch(at, at, text + "\n\n")]
-    defining = [node for node in old.body if isinstance(node, (*FUNCTIONS, ast.ClassDef))] or old.body
+    defining = [node for node in old.body if isinstance(node, DEFINITIONS)] or old.body
     at = last_line(defining[-1]) if defining else len(old.lines) - (not old.lines[-1])
     return [Patch(at, at, "\n\n" + text)]
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import os
 
 from nanocode import Agent, Ask, Change, HttpBrain, Message, ProviderError, Request, ToolError, syntax_problem
 from nanocode_ext.coach.briefing import Briefer
 from nanocode_ext.coach.examples import add_examples
-from nanocode_ext.coach.intent import CHANGE, intent_of
+from nanocode_ext.coach.intent import CHANGE, COMMAND, intent_of
 from nanocode_ext.coach.placing import lost_definitions
 from nanocode_ext.coach.steps import Steps, under_check, with_tests
 from nanocode_ext.coach.view import last_request, narrowed, view_of
 
 DRAFT_TOKENS = 1024
+DOUBT = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
 
 
 def user_has_spoken(messages: list[Message]) -> bool:
@@ -22,10 +22,16 @@ def user_has_spoken(messages: list[Message]) -> bool:
     return any(one.get("steering") or one.get("details", {}).get("declined") for one in since)
 
 
+def has_called(messages: list[Message]) -> bool:
+    return any(one["role"] == "tool" for one in messages[last_request(messages) or 0 :])
+
+
 class Coach:
     def __init__(self, agent: Agent, request: str) -> None:
         self.agent, self.briefer = agent, Briefer(agent, request)
-        self.wants_change = False
+        self.intent: str | None = None  # Until the model has been asked.
+        self._ask: Ask | None = None
+        self._has_doubted = False
         self._files: dict[str, str] = {}
         self._steps: Steps | None = None
 
@@ -35,31 +41,48 @@ class Coach:
             self.agent.add_note(briefing, briefing=True)
 
     def take_step(self, ask: Ask) -> Message | None:
-        agent = self.agent
+        agent, self._ask = self.agent, ask
         can_change = agent.mode != "plan" and {"read", "write", "edit"} <= set(agent.tools)
         if agent.parent or not can_change or user_has_spoken(agent.messages) or os.environ.get("X_NODRAFT"):
             return None
-        self._steps = self._steps or self._plan(ask)
+        self._steps = self._steps or self._plan()
         return next(self._steps, None)
 
-    def _plan(self, ask: Ask) -> Steps:
-        agent = self.agent
-        plainly = functools.partial(self._ask_plainly, ask)
-        check = agent.state.get("checked_turn")
-        is_under_way = any(
-            one["role"] == "tool" for one in agent.messages[last_request(agent.messages) or 0 :]
-        )
-        if is_under_way or not (self._files or check):
+    def _plan(self) -> Steps:
+        check = self.agent.state.get("checked_turn")
+        if has_called(self.agent.messages) or not (self._files or check):  # The first is so after /retry.
             return
-        intent = intent_of(self.briefer.request, plainly)
-        self.wants_change = intent == CHANGE
+        intent = self._find_intent()
         if check and intent:
-            yield from under_check(agent, self.briefer, plainly, check, self.wants_change)
-        elif self.wants_change:
-            yield from with_tests(agent, self.briefer, plainly, self._files)
+            yield from under_check(self.agent, self.briefer, self._ask_plainly, check, intent == CHANGE)
+        elif intent == CHANGE:
+            yield from with_tests(self.agent, self.briefer, self._ask_plainly, self._files)
 
-    def _ask_plainly(self, ask: Ask, request: Request, temperature: float = 0) -> Message:
+    def _find_intent(self) -> str:
+        if self.intent is None:
+            self.intent = intent_of(self.briefer.request, self._ask_plainly)
+        return self.intent
+
+    def doubt(self) -> str:
+        """A small model often says that it has done what it has only thought of. It is told so once."""
+        messages = self.agent.messages
+        is_judged = (
+            "checked_turn" in self.agent.state or user_has_spoken(messages) or self.agent.mode == "plan"
+        )
+        if (
+            self._has_doubted
+            or is_judged
+            or has_called(messages)
+            or self._find_intent() not in (CHANGE, COMMAND)
+        ):
+            return ""
+        self._has_doubted = True
+        return f"{DOUBT}: {self.briefer.request}"
+
+    def _ask_plainly(self, request: Request, temperature: float = 0) -> Message:
         """A failure is left for the model's own step to meet, which knows how to recover."""
+        ask = self._ask
+        assert ask
         brain = self.agent.brain
         if not isinstance(brain, HttpBrain):
             return ask(request)
@@ -71,6 +94,10 @@ class Coach:
             return {"content": ""}
         finally:
             brain.temperature, brain.reply_limit = usual, 0
+
+    @property
+    def wants_change(self) -> bool:
+        return self.intent == CHANGE
 
     def shape(self, request: Request) -> None:
         request.messages = view_of(request.messages)

@@ -60,7 +60,9 @@ class Briefer:
         return texts | dict.fromkeys(new[: self.FILES_SHOWN], "")
 
     def shown(self, files: dict[str, str]) -> str:
-        return "\n\n".join(filter(None, (self._shown(path, text) for path, text in files.items())))
+        """Tests come first, as a small model changes what it has read last."""
+        paths = sorted(files, key=lambda path: not is_test(path))
+        return "\n\n".join(filter(None, (self._shown(path, files[path]) for path in paths)))
 
     def _shown(self, path: str, text: str) -> str:
         if not text:

@@ -17,7 +17,7 @@ from nanocode import (
     requests_in,
 )
 from nanocode_ext.coach.briefing import CODE, SETTINGS, Briefer, is_test
-from nanocode_ext.coach.placing import call_for, placed
+from nanocode_ext.coach.placing import DEFINITION, call_for, placed
 from nanocode_ext.until.check import excerpt
 
 PlainAsk = Callable[[Request, float], Message]  # With a temperature.
@@ -33,6 +33,8 @@ class Drafter:
         self.original, self._at_start = dict(files), files
         self.drafts: list[dict[str, str]] = []  # Each has the text of every target.
         self._present = dict(files)
+        tests = "\n".join(text for path, text in files.items() if is_test(path))
+        self._requested = briefer.names - set(re.findall(DEFINITION, tests))  # A reply may quote a test.
 
     @property
     def targets(self) -> list[str]:
@@ -56,7 +58,7 @@ class Drafter:
         texts = {path: base[path] for path in self.targets}
         for sample in range(SAMPLES):
             reply = ask(request, TEMPERATURE if sample or self.drafts else 0)
-            changed = placed(reply["content"], texts, self.briefer.names)
+            changed = placed(reply["content"], texts, self._requested)
             draft = texts | changed
             if changed and draft not in self.drafts and (step := self._step_to(draft)):
                 self.drafts.append(draft)
@@ -98,5 +100,5 @@ class Drafter:
     def _form(self, files: dict[str, str]) -> str:
         names = " or ".join(self.targets)
         if all(path.endswith(".py") and len(re.findall(r"\bdef ", files[path])) > 1 for path in self.targets):
-            return f"Reply with the complete new code of the function to change in {names}, in a code block."
+            return f"Reply with the complete changed function from {names} in a code block, and no test."
         return f"Reply with the complete code of {names} in a code block, without tests or explanation."

@@ -35,10 +35,5 @@ class Seen:
         if self._exit_status is not None:
             command = mask(self._command)
             seen |= {"command": command, "exit_status": self._exit_status}
-            which = (
-                "The last command, run after the last edit,"
-                if seen.get("ran_after_edit")
-                else "The last command"
-            )
-            sentences.append(f"{which} exited with {self._exit_status}: {one_line(command, 50)}")
+            sentences.append(f"The last command exited with {self._exit_status}: {one_line(command, 50)}")
         return {"seen": seen, "remark": " ".join(sentences)} if seen else {}

@@ -134,7 +134,7 @@ class CheckedTurn:
             names = one_line(", ".join(changed), 300)
             self.agent.notify(f"WARNING: tests or the check's own files changed in this turn: {names}")
             if self.has_passed:
-                done["remark"] = "The check passed, but its own files were changed. Look them over."
+                done["remark"] = f"The check passed, but with changes to its files: {names}"
 
     def _judge(self, done: Event, command: str) -> None:
         if self.has_passed and done["reason"] in ("done", "loop"):

@@ -94,6 +94,14 @@ def test_a_draft_never_changes_a_test(make_agent, project, with_test):
     assert (project / "test_lib.py").read_text() == test and (project / "lib.py").read_text() == code(7)
 
 
+def test_a_test_that_the_reply_quotes_is_not_copied_into_the_code(make_agent, project):
+    test = "def test_scale():\n    assert scale(1) == 7\n"
+    (project / "test_lib.py").write_text(f"from lib import scale\n\n\n{test}")
+    agent = small(make_agent(CHANGE, f"```\n{code(7)}\n{test}```"))
+    assert agent.handle_input("test_lib.py::test_scale fails").endswith("pytest -q test_lib.py` passes.")
+    assert (project / "lib.py").read_text() == code(7)
+
+
 def test_what_the_user_saves_between_drafts_is_kept(make_agent, project, with_test):
     def user_saves():
         (project / "lib.py").write_text(f"# Mine.\n{code(10)}")

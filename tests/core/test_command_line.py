@@ -78,7 +78,7 @@ def test_json_events_are_those_in_the_manual(serve, project):
     flags = model_flags(server, "anthropic", "claude-sonnet-5-6")
     run = run_program(project, *flags, "--yes", "--json", "-p", "Make it.")
     *events, done = events_in(run.stdout)
-    assert (run.returncode, run.stderr, done.keys()) == (0, "", DONE_FIELDS)
+    assert (run.returncode, run.stderr, done.keys()) == (0, "", DONE_FIELDS | {"seen", "remark"})
     assert (done["reason"], done["answer"], done["steps"], done["files"]) == ("done", "Made.", 2, ["new.txt"])
     assert done["usage"] == {"input": 3000, "cached": 1500, "output": 110}
     assert done["cost"] == pytest.approx(0.003 + 0.00015 + 0.0011)

@@ -490,9 +490,9 @@ def private_attributes_of_the_core():
 
 # What bundled code may import beyond `__all__`, so that it need not write it again. None of it is promised.
 CORE_HELPERS = {
-    "types": "Change Event Json Message Recorder Request",
+    "types": "Ask Brain Change Event Json Message Recorder Request",
     "text": "clip digest fenced image_problem new_id one_line printable read_text",
-    "history": "ALIASES fingerprint has_failed is_request new_call note text_of text_or_raise",
+    "history": "has_failed is_request new_call note requests_in text_of text_or_raise",
     "denials": "FILE_DENIAL Job MAYBE_DENIED NETWORK_DENIAL Policy Shell within",
     "commands": "CommandJudge EXPANSION ShellParser UNKNOWN unwrap",
     "files": "open_private replace_file some_paths syntax_problem unified_diff walk",
@@ -504,7 +504,7 @@ CORE_HELPERS = {
     "checks": "TurnEnded positive version_of",
     "runner": "Ending Input Runner resume_as_asked",
     "jobs": "mark_of",
-    "instructions": "ALWAYS_IGNORED INSTRUCTIONS_LIMIT instruction_files mentioned_paths read_document",
+    "instructions": "ALWAYS_IGNORED INSTRUCTIONS_LIMIT instruction_files instructions mentioned_paths read_document",
     "secrets": "filter_by_glob is_env_file is_withheld read_env_file",
     "console": "PROMPT Printer QUIT_COMMANDS command_help open_agent parse_answer",
     "terminal": "MODES STYLES choices_for clean_output describe_call session_usage usage_text",

@@ -584,7 +584,7 @@ def assert_constrained(agent, request):
 
 @pytest.mark.parametrize("provider", ["ollama", "custom", "llamacpp", "lmstudio"])
 def test_the_flag_constrains_replies(connect, provider):
-    agent, server = connect(provider, *CONSTRAINED, flags=["--constrained"], tools=False)
+    agent, server = connect(provider, "question", *CONSTRAINED, flags=["--constrained"], tools=False)
     assert agent.handle_input("What is in a.txt?") == "It is alpha."
     assert_constrained(agent, server.requests[-1])
 
@@ -593,7 +593,8 @@ def test_the_flag_constrains_replies(connect, provider):
     "provider, capabilities, refused", [("ollama", None, 0), ("ollama", ["tools"], 1), ("custom", None, 1)]
 )
 def test_a_model_without_tools_is_constrained_by_itself(connect, provider, capabilities, refused):
-    agent, server = connect(provider, *CONSTRAINED, tools=False, capabilities=capabilities)
+    replies = CONSTRAINED if refused else ["question", *CONSTRAINED]
+    agent, server = connect(provider, *replies, tools=False, capabilities=capabilities)
     assert agent.handle_input("What is in a.txt?") == "It is alpha."
     assert_constrained(agent, server.requests[-1])
     assert len(server.refusals) == refused
@@ -609,18 +610,41 @@ def choices_in(request):
 def test_the_grammar_follows_what_has_just_happened_and_the_prompt_does_not(connect, project):
     (project / "b.txt").write_text("x\nx\n")
     edit = json.dumps({"tool": "edit", "arguments": {"path": "b.txt", "old_text": "x", "new_text": "y"}})
-    agent, server = connect("ollama", edit, *[json.dumps({"answer": "Done."})] * 2, tools=False)
+    agent, server = connect("ollama", "shell command", edit, json.dumps({"answer": "Done."}), tools=False)
     agent.handle_input("Change b.txt")
-    first, after_refusal, second_try = server.requests
+    _, first, after_refusal = server.requests
     assert choices_in(first)["edit"] == ["path", "old_text", "new_text"]
     assert choices_in(after_refusal)["edit"] == ["path", "old_text", "new_text", "replace_all"]
-    assert list(choices_in(second_try)) == ["write"] and len(second_try["format"]["anyOf"]) == 1
-    assert first["messages"][:-1] == second_try["messages"][:-1]
+    assert first["messages"] == after_refusal["messages"][: len(first["messages"])]
+
+
+@pytest.mark.parametrize("provider", ["ollama", "llamacpp", "custom"])
+@pytest.mark.parametrize(("parameters", "is_small"), [(2_500_000_000, True), (8_000_000_000, False)])
+def test_a_model_that_its_server_calls_small_is_asked_for_code_in_plain_words(
+    connect, project, provider, parameters, is_small
+):
+    pages = {
+        "/api/show": {"capabilities": ["tools"], "model_info": {"general.parameter_count": parameters}},
+        "/v1/models": {"data": [{"id": "test", "meta": {"n_params": parameters}}]},
+    }
+    agent, server = connect(provider, "code change", "```\nx = 1\n```", "Done.", pages=pages)
+    agent.handle_input("Set x in new.py")
+    assert (project / "new.py").exists() == is_small
+    *plain, own = server.requests
+    assert len(plain) == 2 * is_small and "temperature" not in own.get("options", own) and own["tools"]
+    for request in plain:
+        assert "tools" not in request and request.get("options", request)["temperature"] == 0
+
+
+def test_a_constrained_models_plain_questions_hold_no_json(connect):
+    agent, server = connect("ollama", "question", json.dumps({"answer": "Alpha."}), tools=False)
+    assert agent.handle_input("What is in a.txt?") == "Alpha."
+    assert "format" not in server.requests[0] and '"answer"' not in str(server.requests[0]["messages"])
 
 
 def test_a_model_is_coached_in_the_turn_that_shows_it_has_no_tools(connect):
     answers = [json.dumps({"answer": text}) for text in ("Done.", "Really.")]
-    agent, server = connect("custom", *answers, tools=False)
+    agent, server = connect("custom", answers[0], "shell command", answers[1], tools=False)
     assert agent.handle_input("Tidy up") == "Really."
     server.refusals.clear()
 

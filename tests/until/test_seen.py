@@ -10,6 +10,7 @@ from test_nanocode import done
 
 pytestmark = needs_sandbox
 WRITE, FAIL = call("write", path="a", content="1"), call("bash", command="exit 3")
+PASS = call("bash", command="true")
 FAILED = {"command": "exit 3", "exit_status": 3}
 
 
@@ -19,6 +20,8 @@ FAILED = {"command": "exit 3", "exit_status": 3}
         ([WRITE], {"ran_after_edit": False}, "No command was run after the last edit."),
         ([WRITE, FAIL], {"ran_after_edit": True, **FAILED}, "The last command exited with 3: exit 3"),
         ([FAIL, WRITE], {"ran_after_edit": False, **FAILED}, "last edit. The last command exited with 3"),
+        ([WRITE, PASS], {"ran_after_edit": True, "command": "true", "exit_status": 0}, "with 0: true"),
+        ([FAIL], FAILED, "The last command exited with 3: exit 3"),
         ([call("bash", command="touch a")], {"command": "touch a", "exit_status": 0}, "with 0: touch a"),
     ],
 )
@@ -31,17 +34,17 @@ def test_the_summary_goes_by_the_calls_and_not_by_the_answer(make_agent, calls, 
 
 
 def test_a_turn_that_changed_nothing_or_only_planned_says_nothing(make_agent):
-    agent = make_agent(WRITE, "Done.", FAIL, "It fails.", call("write", path="PLAN.md", content="1"), "Done.")
+    agent = make_agent(WRITE, "Done.", PASS, "It runs.", call("write", path="PLAN.md", content="1"), "Done.")
     agent.handle_input("Go")
     for line in ("Run it", "/mode plan", "Plan"):
         agent.handle_input(line)
         assert not done(agent).keys() & {"seen", "remark"}
 
 
-def test_an_edit_and_then_a_command_that_succeeds_need_no_remark(make_agent):
-    agent = make_agent(WRITE, call("bash", command="true"), "Done.")
+def test_a_stopped_turn_has_no_remark(make_agent):
+    agent = make_agent(WRITE, FAIL, KeyboardInterrupt())
     agent.handle_input("Go")
-    assert not done(agent).keys() & {"seen", "remark"}
+    assert done(agent)["reason"] == "interrupted" and "remark" not in done(agent)
 
 
 def test_a_sub_agents_calls_count(make_agent):

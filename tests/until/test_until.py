@@ -266,4 +266,13 @@ def test_a_constrained_model_samples_only_in_a_new_try(make_agent):
         agent = make_agent(flags=[*model_flags(server), "--constrained", "--until", "false"]).app.new_agent()
         for line in ("Why?", "/until off", "And?"):
             agent.handle_input(line)
-    assert [body["temperature"] for body in server.requests] == [0, 0, 0.7, 0.7, 0.7, 0.7, 0]
+    steps = [body for body in server.requests if "response_format" in body]
+    assert [body["temperature"] for body in steps] == [0, 0, 0.7, 0.7, 0.7, 0.7, 0]
+
+
+@pytest.mark.parametrize(("provider", "later"), [("lmstudio", 0.7), ("custom", None)])
+def test_a_new_try_sets_a_temperature_only_where_it_cannot_be_refused(make_agent, provider, later):
+    with FakeProvider(["Done."] * 6) as server:
+        agent = make_agent(flags=[*model_flags(server, provider), "--until", "false"]).app.new_agent()
+        agent.handle_input("Go")
+    assert [body.get("temperature") for body in server.requests] == [None, None, *[later] * 4]

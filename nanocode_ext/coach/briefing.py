@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from nanocode import Agent, Context, Json, Message, fenced, some_paths
-from nanocode_ext.coach.splice import excerpt
+from nanocode_ext.coach.splice import named_functions
 from nanocode_ext.until.check_files import TEST_PATH
 
 CODE = r"py|[jt]sx?|sh|html|css|[ch]|cpp|go|rs|java|rb"
-SETTINGS = r"json|toml|ya?ml|ini|cfg"
-FILE_NAME = rf"\w[\w./-]*\.({CODE}|{SETTINGS}|md|txt|csv)"
+DATA = r"json|toml|ya?ml|ini|cfg"
+FILE_NAME = rf"\w[\w./-]*\.({CODE}|{DATA}|md|txt|csv)"
 
 
 def words_in(text: str) -> list[str]:
@@ -30,6 +30,10 @@ def identifiers_in(text: str) -> list[str]:
 
 def is_test(path: str) -> bool:
     return bool(TEST_PATH.search(path))
+
+
+def tested_name(test: str) -> str:
+    return re.sub(r"^test_|[._](test|spec)$", "", PurePath(test).stem)
 
 
 def module_name(path: str) -> str:
@@ -50,14 +54,21 @@ class Briefer:
 
     def files(self, evidence: str = "") -> dict[str, str]:
         """The text of each file that the request, or else the evidence, is about. A new one's is empty."""
-        paths = self._named_in(self.request)
         new = [word for word in words_in(self.request) if self._is_new_file(word)]
-        if not new and all(map(is_test, paths)):
-            paths += self._named_in(evidence)
-        texts = self.read(paths or self._files_holding(identifiers_in(self.request)))
+        texts = self.read(self._asked_for)
         if not new and all(map(is_test, texts)):
-            texts |= self.read(self._tested_by(texts))
+            named = self._named_in(evidence)
+            texts |= self.read([path for path in named if is_test(path)][: 0 if texts else 1])
+            deepest = [path for path in named if not is_test(path)][-1:]
+            texts |= self.read(deepest or self._tested_by(texts))
         return texts | dict.fromkeys(new[: self.FILES_SHOWN], "")
+
+    def is_named(self, path: str) -> bool:
+        return path in self._asked_for or path in words_in(self.request)
+
+    @functools.cached_property
+    def _asked_for(self) -> list[str]:
+        return self._named_in(self.request) or self._files_holding(identifiers_in(self.request))
 
     def shown(self, files: dict[str, str]) -> str:
         """Tests come first, as a small model changes what it has read last."""
@@ -67,30 +78,31 @@ class Briefer:
     def _shown(self, path: str, text: str) -> str:
         if not text:
             return f"{path} {'is empty' if os.path.lexists(self.project / path) else 'does not exist yet'}."
-        limit = min(self.LONGEST, self.agent.window)
-        is_long = len(text) > (self.LONGEST_TEST if is_test(path) else limit)
-        part = excerpt(text, self.names) if is_long and path.endswith(".py") else ""
-        if part and len(part) <= limit:
-            return f"Part of {path}:\n{fenced(part)}"
-        return "" if is_long else f"{path}:\n{fenced(text.rstrip())}"
+        if not self._is_long(path, text):
+            return f"{path}:\n{fenced(text.rstrip())}"
+        part = named_functions(text, self.names) if path.endswith(".py") else ""
+        return f"Part of {path}:\n{fenced(part)}" if part and not self._is_long("", part) else ""
+
+    def _is_long(self, path: str, text: str) -> bool:
+        return len(text) > (self.LONGEST_TEST if is_test(path) else min(self.LONGEST, self.agent.window))
 
     def read(self, paths: Iterable[str]) -> dict[str, str]:
         """With secrets masked. A file that cannot be read whole is left out."""
         texts = {}
         for path in [path for path in dict.fromkeys(paths) if self._is_readable(path)][: self.FILES_SHOWN]:
+            seen = dict(self.agent.session.seen)
             if result := self._look("read", {"path": path, "limit": self.LONGEST_READ}):
-                texts[path] = (
-                    "" if result.get("details", {}).get("empty") else self.agent.mask(result["content"])
-                )
+                is_empty = result.get("details", {}).get("empty")
+                texts[path] = "" if is_empty else self.agent.mask(result["content"])
+                if self._is_long(path, texts[path]):  # The model is not shown it, so it may not replace it.
+                    self.agent.session.seen = seen
         return texts
 
-    def tests_of(self, paths: Iterable[str]) -> list[str]:
-        """The test files that the request names, or else those named after one of these files."""
-        modules = {module_name(path) for path in paths}
-        tests = [path for path in self._all_paths if is_test(path) and re.search(rf"\.({CODE})$", path)]
-        named = [path for path in self._named_in(self.request) if path in tests]
-        marks = r"^test_|[._](test|spec)$"
-        return named or [path for path in tests if re.sub(marks, "", PurePath(path).stem) in modules]
+    def tests_of(self, path: str) -> list[str]:
+        """The test files that the request names, or else those named after this file."""
+        tests = [one for one in self._all_paths if is_test(one) and re.search(rf"\.({CODE})$", one)]
+        named = [test for test in self._named_in(self.request) if test in tests]
+        return named or [test for test in tests if tested_name(test) == module_name(path)]
 
     def _look(self, tool: str, arguments: Json) -> Message:
         """A read or a grep on the model's behalf, through the gate. Empty if it fails."""
@@ -134,7 +146,7 @@ class Briefer:
     def _tested_by(self, tests: dict[str, str]) -> list[str]:
         """The module that the tests are named after, or else the one that they mention most."""
         mentions = Counter(re.findall(r"\w+", "\n".join(tests.values())))
-        titles = {re.sub(r"^test_|[._](test|spec)$", "", PurePath(path).stem) for path in tests}
+        titles = set(map(tested_name, tests))
         suffixes = tuple(PurePath(path).suffix for path in tests)
         ranks = {
             path: (module_name(path) in titles, mentions[module_name(path)])

@@ -1,104 +1,100 @@
-"""Has a small model write code as it does best: asked in plain words, with no tools, and in a fence."""
+"""Has a small model write one file as it does best: asked in plain words, with no tools, and in a fence."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 
-from nanocode import (
-    Agent,
-    Message,
-    Request,
-    clip,
-    fenced,
-    instruction_files,
-    instructions,
-    note,
-    requests_in,
-)
-from nanocode_ext.coach.briefing import CODE, SETTINGS, Briefer, is_test
+from nanocode import Agent, Message, Request, clip, fenced, instruction_files, instructions, is_request, note
+from nanocode_ext.coach.briefing import CODE, DATA, Briefer, is_test
 from nanocode_ext.coach.placing import DEFINITION, call_for, placed
+from nanocode_ext.coach.view import last_request
 from nanocode_ext.until.check import excerpt
 
-PlainAsk = Callable[[Request, float], Message]  # With a temperature.
+PlainAsk = Callable[[Request, float, int], Message]  # With a temperature, and the reply's most tokens.
 
 SAMPLES = 3  # Replies that may go by, for one draft, with nothing new in them.
-TEMPERATURE = 0.8
-FAILURE_SHOWN = 800  # Characters.
+REDRAFT_TEMPERATURE = 0.8
+DRAFT_TOKENS = 1024
+LONGEST_REWRITE = 3000  # Characters of a file that has to come back whole, as all but Python must.
+FAILURE_SHOWN = 800
+EARLIER_SHOWN = 800
+
+
+def target_among(files: dict[str, str], briefer: Briefer) -> str:
+    """The one file to draft. With several, a reply's code too easily lands in the wrong one."""
+
+    def is_target(path: str, text: str) -> bool:
+        if not text:  # New data is worked out, not written.
+            return bool(re.search(rf"\.({CODE})$", path))
+        # A small model would bend a test to fit the code.
+        return bool(re.search(rf"\.({CODE}|{DATA})$", path)) and not is_test(path)
+
+    targets = [path for path, text in files.items() if is_target(path, text)]
+    if len(targets) != 1 or not briefer.shown({(path := targets[0]): files[path]}):
+        return ""
+    return path if path.endswith(".py") or len(files[path]) <= LONGEST_REWRITE else ""
 
 
 class Drafter:
-    def __init__(self, agent: Agent, briefer: Briefer, files: dict[str, str]) -> None:
-        self.agent, self.briefer = agent, briefer
-        self.original, self._at_start = dict(files), files
-        self.drafts: list[dict[str, str]] = []  # Each has the text of every target.
-        self._present = dict(files)
-        tests = "\n".join(text for path, text in files.items() if is_test(path))
+    def __init__(self, agent: Agent, briefer: Briefer, files: dict[str, str], path: str) -> None:
+        self.agent, self.briefer, self.files, self.path = agent, briefer, files, path
+        self.drafts: list[str] = []
+        self._base = self._present = files[path]
+        tests = "\n".join(text for name, text in files.items() if is_test(name))
         self._requested = briefer.names - set(re.findall(DEFINITION, tests))  # A reply may quote a test.
 
-    @property
-    def targets(self) -> list[str]:
-        """Shown code and settings. A test that exists is not among them, as a small model would bend it."""
-        return [path for path, text in self.original.items() if self._is_target(path, text)]
-
-    def _is_target(self, path: str, text: str) -> bool:
-        if not text:  # New data is worked out, not written.
-            return bool(re.search(rf"\.({CODE})$", path))
-        is_source = re.search(rf"\.({CODE}|{SETTINGS})$", path) and not is_test(path)
-        return bool(is_source and self.briefer.shown({path: text}))
-
     def draft(self, ask: PlainAsk, failure: str = "") -> Message | None:
-        """A reply with the calls that save a new draft. Later ones mend the last and start anew in turn."""
+        """A reply with the call that saves a new draft. Later ones mend the last and start anew in turn."""
         if self.drafts:
             self._look_again()
-        is_untouched = self._present == self.original
-        mends = bool(failure) and (len(self.drafts) % 2 == 1 or is_untouched)
-        base = self._present if mends else self.original
-        request = self._request(base, failure if mends else "")
-        texts = {path: base[path] for path in self.targets}
+        mends = bool(failure) and (len(self.drafts) % 2 == 1 or self._present == self._base)
+        old = self._present if mends else self._base
+        request = self._request(old, failure if mends else "")
         for sample in range(SAMPLES):
-            reply = ask(request, TEMPERATURE if sample or self.drafts else 0)
-            changed = placed(reply["content"], texts, self._requested)
-            draft = texts | changed
-            if changed and draft not in self.drafts and (step := self._step_to(draft)):
-                self.drafts.append(draft)
-                return step
+            reply = ask(request, REDRAFT_TEMPERATURE if sample or self.drafts else 0, DRAFT_TOKENS)
+            text = placed(reply["content"], self.path, old, self._requested)
+            if text not in (self._base, self._present, *self.drafts):
+                self.drafts.append(text)
+                return self._step_to(text)
         return None
 
     def back_to_first(self) -> Message | None:
-        """Unless someone else has changed a file meanwhile."""
+        """Unless someone else has changed the file meanwhile."""
         self._look_again()
-        return self._step_to(self.drafts[0]) if self.original == self._at_start else None
+        is_ours = self._base == self.files[self.path]
+        return self._step_to(self.drafts[0]) if is_ours and self._present != self.drafts[0] else None
 
-    def _step_to(self, draft: dict[str, str]) -> Message | None:
-        changes = {path: text for path, text in draft.items() if text != self._present[path]}
-        calls = [call_for(path, self._present[path], text) for path, text in changes.items()]
-        self._present |= changes
-        return {"calls": calls} if calls else None
+    def _step_to(self, text: str) -> Message:
+        call, self._present = call_for(self.path, self._present, text), text
+        return {"calls": [call]}
 
     def _look_again(self) -> None:
         """What someone else has changed since the last draft is kept, as the start of the next."""
-        found = self.briefer.read(self.targets)
-        for path in self.targets:
-            text = found.get(path, "")
-            if text not in (self._present[path], self.original[path]):
-                self.original[path] = text
-            self._present[path] = text
+        text = self.briefer.read([self.path]).get(self.path, "")
+        if text not in (self._present, self._base):
+            self._base = text
+        self._present = text
 
-    def _request(self, files: dict[str, str], failure: str) -> Request:
+    def _request(self, text: str, failure: str) -> Request:
         agent = self.agent
         paths = instruction_files(agent.project, agent.workspace.shell.hidden)
         system = "\n\n".join(instructions(agent, path) for path in paths)
-        earlier = [
-            f"An earlier request, for background: {clip(one, 400)}"
-            for one in requests_in(agent.messages)[-2:-1]
-        ]
+        shown = self.briefer.shown({**self.files, self.path: text})
         failed = f"The test fails:\n{fenced(excerpt(failure, FAILURE_SHOWN))}" if failure else ""
-        parts = [*earlier, self.briefer.request, self.briefer.shown(files), failed, self._form(files)]
-        return Request(agent.mask(system), [note(agent.mask("\n\n".join(filter(None, parts))))], [])
+        is_library = self.path.endswith(".py") and len(re.findall(r"\bdef ", text)) > 1
+        wanted = "changed function" if is_library else "complete code"
+        form = f"Reply with the {wanted} of {self.path} in a code block, without tests or explanation."
+        *earlier, request = self._conversation()
+        question = "\n\n".join(filter(None, [request["content"], shown, failed, form]))
+        return Request(agent.mask(system), [*earlier, note(agent.mask(question))], [])
 
-    def _form(self, files: dict[str, str]) -> str:
-        names = " or ".join(self.targets)
-        if all(path.endswith(".py") and len(re.findall(r"\bdef ", files[path])) > 1 for path in self.targets):
-            return f"Reply with the complete changed function from {names} in a code block, and no test."
-        return f"Reply with the complete code of {names} in a code block, without tests or explanation."
+    def _conversation(self) -> list[Message]:
+        """The request, after the exchange before it, to which it may refer."""
+        messages = self.agent.messages
+        at = last_request(messages) or 0
+        asked = [one for one in messages[:at] if is_request(one)][-1:]
+        answered = [one for one in messages[:at] if one["role"] == "assistant" and one["content"]][-1:]
+        earlier = [*asked, *answered] if asked and answered else []
+        brief = [{"role": one["role"], "content": clip(one["content"], EARLIER_SHOWN)} for one in earlier]
+        return [*brief, messages[at]]

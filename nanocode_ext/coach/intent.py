@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from nanocode import Ask, Message, Request, clip, note
+from nanocode import Message, Request, clip, note
+from nanocode_ext.coach.drafts import PlainAsk
 
 CHANGE, COMMAND, TALK = "code change", "shell command", "question or chat"
 RULE = f"Classify each message as one of: {CHANGE}, {COMMAND}, {TALK}."
@@ -23,18 +24,19 @@ EXAMPLES = {
     "Please make spec/user_spec.rb pass": CHANGE,
 }
 REQUEST_SHOWN = 400  # Characters.
+REPLY_TOKENS = 8
 
 
 def question(request: str) -> Message:
     return note(f'Message: "{request}"\nIs this a {CHANGE}, a {COMMAND}, or a {TALK}?')
 
 
-def intent_of(request: str, ask: Ask) -> str:
+def intent_of(request: str, ask: PlainAsk) -> str:
     """Empty if the model does not say, or thinks first: this help was not made for such a one."""
     messages: list[Message] = []
     for example, kind in EXAMPLES.items():
         messages += [question(example), {"role": "assistant", "content": kind}]
-    reply = ask(Request(RULE, [*messages, question(clip(request, REQUEST_SHOWN))], []))
+    reply = ask(Request(RULE, [*messages, question(clip(request, REQUEST_SHOWN))], []), 0, REPLY_TOKENS)
     if reply.get("thinking"):
         return ""
     said = reply["content"].strip().lower().split()[:1]

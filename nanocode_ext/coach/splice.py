@@ -75,7 +75,7 @@ def loose_statements(source: Source) -> list[str]:
     ]
 
 
-def excerpt(text: str, names: Collection[str]) -> str:
+def named_functions(text: str, names: Collection[str]) -> str:
     """The named functions and methods of a file that is too long to show."""
     source = parsed(text)
     if not source:
@@ -86,11 +86,13 @@ def excerpt(text: str, names: Collection[str]) -> str:
 
 def spliced(old: Source, new: Source, requested: Collection[str]) -> str:
     """A new name is taken if the request or the changed code has it, which leaves out a reply's examples."""
-    patches = list(replacements(old, new, old.body, new.body))
     known = {name_of(node) for node in old.body}
     fresh = [node for node in new.body if name_of(node) not in known and not namesakes(node, old.body)]
-    if any(is_renamed(node, old.body) for node in fresh):  # Its callers would be left behind.
-        return "\n".join(old.lines)
+    names = {name_of(node) for node in members(old.body)}
+    unknown = [*fresh, *(node for node in members(new.body) if name_of(node) not in names)]
+    if any(is_renamed(node, [*old.body, *members(old.body)]) for node in unknown):
+        return "\n".join(old.lines)  # Its callers would be left behind.
+    patches = list(replacements(old, new, old.body, meant(old, new, requested)))
     wanted = [node for node in fresh if type(node) in DEFINITIONS and name_of(node) in requested]
     code = "\n".join([*(patch.text for patch in patches), *map(new.text_of, wanted)])
     for _ in fresh:  # A helper may need another.
@@ -103,6 +105,24 @@ def spliced(old: Source, new: Source, requested: Collection[str]) -> str:
     for start, end, text in sorted(patches, key=lambda patch: patch[:2], reverse=True):
         lines[start:end] = text.split("\n")
     return "\n".join(lines)
+
+
+def meant(old: Source, new: Source, requested: Collection[str]) -> list[ast.stmt]:
+    """Without what only sets the scene: an example's variable, or a stand-in for another function."""
+    has_examples = bool(loose_statements(new)) and loose_statements(new) != loose_statements(old)
+
+    def is_scenery(node: ast.stmt) -> bool:
+        if not isinstance(node, DEFINITIONS):
+            return has_examples
+        return isinstance(node, FUNCTIONS) and any(
+            size(node) < size(one) / 2 for one in namesakes(node, old.body)
+        )
+
+    return [node for node in new.body if name_of(node) in requested or not is_scenery(node)]
+
+
+def size(node: ast.stmt) -> int:
+    return len("".join(work_of(node)))
 
 
 def namesakes(node: ast.stmt, body: list[ast.stmt]) -> list[ast.stmt]:
@@ -173,7 +193,7 @@ def moved(new: Source, node: ast.stmt, margin: str) -> list[str]:
 
 
 def replacement(old: Source, new: Source, known: ast.stmt, node: ast.stmt) -> Iterator[Patch]:
-    """Small models drop decorators and docstrings, so those are kept unless the reply has its own."""
+    """Small models drop decorators and docstrings, so those are kept unless the reply has new ones."""
     margin = old.margin_of(known)
     lines = moved(new, node, margin)
     if isinstance(known, FUNCTIONS) and isinstance(node, FUNCTIONS):
@@ -184,7 +204,9 @@ def replacement(old: Source, new: Source, known: ast.stmt, node: ast.stmt) -> It
                 at -= 1
             inner = margin + new.margin_of(node.body[0]).removeprefix(new.margin_of(node))
             lines.insert(at, inner + old.text_of(known.body[0]).lstrip())
-    start = first_line(known) if decorators(node) else known.lineno - 1
+    start = first_line(known)
+    if set(decorators(node)) <= set(decorators(known)):
+        start, lines = known.lineno - 1, lines[node.lineno - 1 - first_line(node) :]
     yield Patch(start, last_line(known), "\n".join(lines))
 
 
@@ -198,13 +220,17 @@ def new_methods(old: Source, new: Source, known: ast.ClassDef, node: ast.ClassDe
 
 
 def additions(old: Source, new: Source, nodes: list[ast.stmt], patches: list[Patch]) -> list[Patch]:
-    """Before the first statement that changed, or else after the last definition."""
+    """Before the first definition that changed, or else after the last definition."""
     if not nodes:
         return []
     text = "\n\n\n".join(map(new.text_of, nodes))
-    if patches:
-        changed = min(patch.start for patch in patches)
-        at = max(first_line(node) for node in old.body if first_line(node) <= changed)
+    starts = [first_line(node) for node in old.body]
+    changed = [max(start for start in starts if start <= patch.start) for patch in patches]
+    users = [
+        first_line(node) for node in old.body if isinstance(node, DEFINITIONS) and first_line(node) in changed
+    ]
+    if changed:
+        at = min(users or changed)
         return [Patch(at, at, text + "\n\n")]
     defining = [node for node in old.body if isinstance(node, DEFINITIONS)] or old.body
     at = last_line(defining[-1]) if defining else len(old.lines) - (not old.lines[-1])

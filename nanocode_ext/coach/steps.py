@@ -4,92 +4,115 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from nanocode import Agent, Message, has_failed, new_call
-from nanocode_ext.coach.briefing import Briefer
-from nanocode_ext.coach.drafts import Drafter, PlainAsk
+from nanocode_ext.coach.briefing import Briefer, is_test
+from nanocode_ext.coach.drafts import Drafter, PlainAsk, target_among
 
 if TYPE_CHECKING:
     from nanocode_ext.until.turn import CheckedTurn
 
-Steps = Iterator[Message | None]  # None leaves a step to the model.
+Steps = Iterator[Message | None]  # None leaves a step to the model, as does their end.
 
 RUNNERS = r"python[\d.]*|pytest|uv run|node|npm test|npx|bun test|deno test|sh|bash|ruby|rspec|go test"
 DRAFTS = 4  # In a turn, or in each try under a check.
 TRIES_DRAFTED = 2  # The last try is the model's own, as the cause may be one that no draft can reach.
 
 
-def last_results(agent: Agent) -> list[Message]:
-    start = max(at for at, message in enumerate(agent.messages) if message["role"] == "assistant")
-    return [message for message in agent.messages[start:] if message["role"] == "tool"]
+class Script:
+    """Each `yield` is one step, which has been carried out when the code goes on."""
 
+    def __init__(self, agent: Agent, briefer: Briefer, ask: PlainAsk) -> None:
+        self.agent, self.briefer, self.ask = agent, briefer, ask
 
-def was_saved(agent: Agent) -> bool:
-    return not any(map(has_failed, last_results(agent)))
+    def with_tests(self, files: dict[str, str]) -> Steps:
+        if not (drafter := self._drafter_for(files)):
+            return
+        test, command = self._find_tests(drafter.path)
+        is_asked_for = self.briefer.is_named(drafter.path)
+        must_pass = self.briefer.is_named(test)
+        if command and not (is_asked_for and must_pass):
+            # Tests that pass show no fault in a file that nobody named, and may be outdated by the request.
+            must_pass = bool((yield from self._run(command)))
+        if (is_asked_for or (command and must_pass)) and (step := drafter.draft(self.ask)):
+            yield step
+            if command and self._has_worked():
+                yield from self._redraft(drafter, test, command, DRAFTS if must_pass else 1)
 
-
-def changed(drafter: Drafter) -> str:
-    names = [path for path, text in drafter.drafts[-1].items() if text != drafter.original[path]]
-    return f"Changed {', '.join(names or drafter.targets)}."
-
-
-def under_check(agent: Agent, briefer: Briefer, ask: PlainAsk, check: CheckedTurn, is_wanted: bool) -> Steps:
-    """The check runs after each answer, so a step after one means that it failed."""
-    while not (is_wanted or check.checks):
-        yield None
-    drafter = Drafter(agent, briefer, briefer.files(check.failure))
-    while not drafter.targets and not check.checks:  # Its failure may point at a file.
-        yield None
-        if check.checks:
-            drafter = Drafter(agent, briefer, briefer.files(check.failure))
-    while drafter.targets and (number := check.tries) <= TRIES_DRAFTED:
-        for _ in range(DRAFTS):
-            if not (step := drafter.draft(ask, check.failure)):
+    def _redraft(self, drafter: Drafter, test: str, command: str, most: int) -> Steps:
+        while failure := (yield from self._run(command)):
+            has_run = PurePath(test).stem in failure and not self._result().get("error")
+            step = drafter.draft(self.ask, failure) if has_run and len(drafter.drafts) < most else None
+            if not step:
                 break
             yield step
-            if not was_saved(agent):
+            if not self._has_worked():
                 return
-            yield {"content": changed(drafter)}
-            if check.tries != number:
-                break
-        if not drafter.drafts:
-            return
-        while check.tries == number:
-            yield {"content": "No draft has passed the check."}
+        if failure and (step := drafter.back_to_first()):  # The likeliest one.
+            yield step
+        if self._is_all(drafter):
+            yield {"content": f"Changed {drafter.path}. `{command}` {'fails' if failure else 'passes'}."}
 
+    def under_check(self, check: CheckedTurn, files: dict[str, str], wants_change: bool) -> Steps:
+        """The check runs after each answer, so a step after one means that it has failed."""
+        drafter = self._drafter_for(files) if wants_change else None
+        failure = ""
+        if wants_change and not (drafter and self.briefer.is_named(drafter.path)):
+            failure = yield from self._run(check.command)
+            drafter = self._drafter_for(self.briefer.files(failure)) if failure else None
+        if not drafter:
+            yield from self._until_checked(check)
+            drafter = self._drafter_for(self.briefer.files(check.failure))
+        while drafter and (number := check.tries) <= TRIES_DRAFTED:
+            for _ in range(DRAFTS):
+                if check.tries != number or not (step := drafter.draft(self.ask, check.failure or failure)):
+                    break
+                failure = ""
+                yield step
+                if not self._has_worked():
+                    return
+                answer = {"content": f"Changed {drafter.path}."} if self._is_all(drafter) else None
+                yield from self._until_checked(check, answer)
+            if not drafter.drafts:
+                return
+            while check.tries == number:
+                yield {"content": "No draft has passed the check."}
 
-def with_tests(agent: Agent, briefer: Briefer, ask: PlainAsk, files: dict[str, str]) -> Steps:
-    drafter = Drafter(agent, briefer, files)
-    if not (drafter.targets and (step := drafter.draft(ask))):
-        return
-    test, command = test_command(briefer, drafter.targets) if "bash" in agent.tools else ("", "")
-    while step:
-        yield step
-        if not (command and was_saved(agent)):
-            return
+    def _until_checked(self, check: CheckedTurn, step: Message | None = None) -> Steps:
+        checks = check.checks
+        while check.checks == checks:
+            yield step
+
+    def _drafter_for(self, files: dict[str, str]) -> Drafter | None:
+        path = target_among(files, self.briefer)
+        return Drafter(self.agent, self.briefer, files, path) if path else None
+
+    def _is_all(self, drafter: Drafter) -> bool:
+        """If the request names another file, the model may have more to do."""
+        others = (path for path in drafter.files if path != drafter.path and not is_test(path))
+        return not any(map(self.briefer.is_named, others))
+
+    def _run(self, command: str) -> Generator[Message, None, str]:
+        """Returns its output if it fails."""
         yield {"calls": [new_call(None, "bash", {"command": command})]}
-        result = last_results(agent)[-1]
-        if not has_failed(result):
-            if len(drafter.targets) == 1:  # Otherwise there may be more to do.
-                yield {"content": f"{changed(drafter)} `{command}` passes."}
-            return
-        has_run = not result.get("error") and PurePath(test).stem in result["content"]
-        step = drafter.draft(ask, result["content"]) if has_run and len(drafter.drafts) < DRAFTS else None
-    if step := drafter.back_to_first():  # The likeliest, and the test may have failed for another reason.
-        yield step
-    yield {"content": f"{changed(drafter)} `{command}` fails."}
+        return "" if self._has_worked() else str(self._result()["content"])
 
+    def _result(self) -> Message:
+        return next((one for one in reversed(self.agent.messages) if one["role"] == "tool"), {"content": ""})
 
-def test_command(briefer: Briefer, paths: list[str]) -> tuple[str, str]:
-    """A test file, and the request's own command for it, or else the usual one if it is Python."""
-    for test in briefer.tests_of(paths):
-        quoted = re.findall(rf"`((?:{RUNNERS}) [^`\n;&|<>]+)`", briefer.request)
-        if given := [one for one in quoted if test in one]:
-            return test, given[0]
-        if test.endswith(".py") and (text := briefer.read([test]).get(test)):
-            runner = "python3 -m pytest -q" if re.search(r"\bdef test", text) else "python3"
-            return test, f"{runner} {shlex.quote(test if test[0] != '-' else f'./{test}')}"
-    return "", ""
+    def _has_worked(self) -> bool:
+        return not has_failed(self._result())
+
+    def _find_tests(self, path: str) -> tuple[str, str]:
+        """A test file, and the request's own command for it, or else the usual one if it is Python."""
+        quoted = re.findall(rf"`((?:{RUNNERS}) [^`\n;&|<>]+)`", self.briefer.request)
+        for test in self.briefer.tests_of(path):
+            if given := [command for command in quoted if test in command]:
+                return test, given[0]
+            if test.endswith(".py") and (text := self.briefer.read([test]).get(test)):
+                runner = "python3 -m pytest -q" if re.search(r"\bdef test", text) else "python3"
+                return test, f"{runner} {shlex.quote(f'./{test}' if test.startswith('-') else test)}"
+        return "", ""

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import os
-
 from nanocode import Agent, Ask, Change, HttpBrain, Message, ProviderError, Request, ToolError, syntax_problem
 from nanocode_ext.coach.briefing import Briefer
 from nanocode_ext.coach.examples import add_examples
 from nanocode_ext.coach.intent import CHANGE, COMMAND, intent_of
 from nanocode_ext.coach.placing import lost_definitions
-from nanocode_ext.coach.steps import Steps, under_check, with_tests
+from nanocode_ext.coach.steps import Script, Steps
 from nanocode_ext.coach.view import last_request, narrowed, view_of
 
-DRAFT_TOKENS = 1024
 DOUBT = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
 
 
@@ -32,6 +29,7 @@ class Coach:
         self.intent: str | None = None  # Until the model has been asked.
         self._ask: Ask | None = None
         self._has_doubted = False
+        self._is_overruled = False  # Kept here, as compaction may take the user's words out of the history.
         self._files: dict[str, str] = {}
         self._steps: Steps | None = None
 
@@ -41,22 +39,27 @@ class Coach:
             self.agent.add_note(briefing, briefing=True)
 
     def take_step(self, ask: Ask) -> Message | None:
-        agent, self._ask = self.agent, ask
-        can_change = agent.mode != "plan" and {"read", "write", "edit"} <= set(agent.tools)
-        if agent.parent or not can_change or user_has_spoken(agent.messages) or os.environ.get("X_NODRAFT"):
+        self._ask = ask
+        self._is_overruled |= user_has_spoken(self.agent.messages) or self.agent.mode == "plan"
+        if (
+            self._is_overruled
+            or self.agent.parent
+            or not {"read", "write", "edit", "bash"} <= set(self.agent.tools)
+        ):
             return None
         self._steps = self._steps or self._plan()
         return next(self._steps, None)
 
     def _plan(self) -> Steps:
-        check = self.agent.state.get("checked_turn")
-        if has_called(self.agent.messages) or not (self._files or check):  # The first is so after /retry.
+        check, messages = self.agent.state.get("checked_turn"), self.agent.messages
+        is_retry = has_called(messages)
+        if is_retry or messages[last_request(messages) or 0].get("images") or not (self._files or check):
             return
-        intent = self._find_intent()
+        script, intent = Script(self.agent, self.briefer, self._ask_plainly), self._find_intent()
         if check and intent:
-            yield from under_check(self.agent, self.briefer, self._ask_plainly, check, intent == CHANGE)
+            yield from script.under_check(check, self._files, intent == CHANGE)
         elif intent == CHANGE:
-            yield from with_tests(self.agent, self.briefer, self._ask_plainly, self._files)
+            yield from script.with_tests(self._files)
 
     def _find_intent(self) -> str:
         if self.intent is None:
@@ -65,21 +68,13 @@ class Coach:
 
     def doubt(self) -> str:
         """A small model often says that it has done what it has only thought of. It is told so once."""
-        messages = self.agent.messages
-        is_judged = (
-            "checked_turn" in self.agent.state or user_has_spoken(messages) or self.agent.mode == "plan"
-        )
-        if (
-            self._has_doubted
-            or is_judged
-            or has_called(messages)
-            or self._find_intent() not in (CHANGE, COMMAND)
-        ):
+        is_settled = self._has_doubted or self._is_overruled or "checked_turn" in self.agent.state
+        if is_settled or has_called(self.agent.messages) or self._find_intent() not in (CHANGE, COMMAND):
             return ""
         self._has_doubted = True
         return f"{DOUBT}: {self.briefer.request}"
 
-    def _ask_plainly(self, request: Request, temperature: float = 0) -> Message:
+    def _ask_plainly(self, request: Request, temperature: float, limit: int) -> Message:
         """A failure is left for the model's own step to meet, which knows how to recover."""
         ask = self._ask
         assert ask
@@ -87,7 +82,7 @@ class Coach:
         if not isinstance(brain, HttpBrain):
             return ask(request)
         usual = brain.temperature
-        brain.temperature, brain.reply_limit = temperature, DRAFT_TOKENS
+        brain.temperature, brain.reply_limit = temperature, limit
         try:
             return ask(request)
         except ProviderError:

@@ -56,7 +56,7 @@ def test_code_in_an_answer_is_not_saved(make_agent, project, flags, first):
     assert (project / "lib.py").read_text() == code(1)
 
 
-def test_a_draft_needs_approval_and_a_no_ends_the_drafting(make_agent, project, with_test):
+def test_a_draft_needs_approval_and_a_no_ends_the_drafting(make_agent, project):
     agent = small(make_agent(CHANGE, draft(7), "As you wish.", flags=["--mode", "ask"], answer=Answer(False)))
     assert agent.handle_input("Fix lib.py") == "As you wish."
     assert len(agent.questions) == 1 and (project / "lib.py").read_text() == code(1)
@@ -100,6 +100,61 @@ def test_a_test_that_the_reply_quotes_is_not_copied_into_the_code(make_agent, pr
     agent = small(make_agent(CHANGE, f"```\n{code(7)}\n{test}```"))
     assert agent.handle_input("test_lib.py::test_scale fails").endswith("pytest -q test_lib.py` passes.")
     assert (project / "lib.py").read_text() == code(7)
+
+
+def test_tests_that_the_request_outdates_do_not_undo_it(make_agent, project, with_test):
+    (project / "lib.py").write_text(code(7))
+    agent = small(make_agent(CHANGE, draft(8)))
+    assert agent.handle_input("Make lib.py scale by 8") == "Changed lib.py. `python3 test_lib.py` fails."
+    assert (project / "lib.py").read_text() == code(8)
+
+
+@pytest.mark.parametrize("flags", [[], ["--until", "python3 test_lib.py"]])
+def test_a_file_that_nobody_named_is_left_alone_while_its_tests_pass(make_agent, project, with_test, flags):
+    (project / "lib.py").write_text(code(7))
+    small(make_agent(CHANGE, draft(8), flags=flags)).handle_input("Add a case to test_lib.py")
+    assert (project / "lib.py").read_text() == code(7)
+
+
+@pytest.mark.parametrize("flags", [[], UNTIL])
+def test_the_model_gets_to_do_the_rest_of_a_request(make_agent, project, flags):
+    rest = call("write", path="NEWS.md", content="By 7.")
+    agent = small(make_agent(CHANGE, draft(7), rest, "Both done.", flags=flags))
+    assert agent.handle_input("Fix lib.py, and say so in NEWS.md") == "Both done."
+
+
+def test_with_two_files_to_write_the_model_uses_its_tools(make_agent, project):
+    agent = small(make_agent(CHANGE, call("write", path="cli.py", content="import lib\n"), "Done."))
+    assert agent.handle_input("Create cli.py, which uses lib.py") == "Done."
+
+
+def test_a_draft_is_told_the_piped_text_and_the_exchange_before(make_agent):
+    agent = small(make_agent("By seven.", TALK, CHANGE, draft(7), "Done."))
+    agent.handle_input("How much should it be")
+    agent.handle_input("Apply that to lib.py", context="PIPED")
+    *earlier, question = contents(agent.brain.requests[3])
+    assert earlier == ["How much should it be", "By seven."] and "PIPED" in question
+
+
+def test_steering_ends_the_drafting_for_good(make_agent, project, with_test):
+    def steers():
+        agent.steer("Leave it")
+        return draft(2)
+
+    def loses_the_words():
+        agent.messages[:] = [one for one in agent.messages if not one.get("steering")]
+        return call("read", path="lib.py")
+
+    agent = small(make_agent(CHANGE, steers, loses_the_words, "Left."))
+    assert agent.handle_input("Fix lib.py for test_lib.py") == "Left."
+
+
+def test_a_file_that_was_too_long_to_show_cannot_be_replaced_unseen(make_agent, project):
+    (project / "big.txt").write_text("word\n" * 5000)
+    small(make_agent(CHANGE, call("write", path="big.txt", content="new\n"), "Done.")).handle_input(
+        "Add to big.txt"
+    )
+    assert (project / "big.txt").read_text() == "word\n" * 5000
 
 
 def test_what_the_user_saves_between_drafts_is_kept(make_agent, project, with_test):
@@ -160,6 +215,6 @@ def test_a_question_under_a_check_that_passes_changes_nothing(make_agent, projec
 def test_a_failed_check_points_at_the_file_that_the_request_does_not_name(make_agent, project):
     (project / "lib.py").write_text(code("missing"))
     (project / "check.py").rename(project / "test_all.py")
-    agent = small(make_agent(CHANGE, "Done.", draft(7), flags=["--until", "python3 test_all.py"]))
+    agent = small(make_agent(CHANGE, draft(7), flags=["--until", "python3 test_all.py"]))
     agent.handle_input("Mend it")
-    assert done(agent)["until"]["passed"] and "NameError" in contents(agent.brain.requests[2])[0]
+    assert done(agent)["until"]["passed"] and "NameError" in contents(agent.brain.requests[1])[0]

@@ -33,7 +33,7 @@ class Box:
 
 
 def after(block, old=LIBRARY, path="a.py", request="", language=""):
-    return placed(f"So:\n````{language}\n{block}\n````\nBye.", {path: old}, request.split()).get(path, old)
+    return placed(f"So:\n````{language}\n{block}\n````\nBye.", path, old, request.split())
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,11 @@ def after(block, old=LIBRARY, path="a.py", request="", language=""):
         ("def area(r):\n    return 4\n\ndef test_area():\n    assert area(1)", "math.pi * r\n", "4\n"),
         ("def name(self):\n    return 'crate'", '"box"', "'crate'"),
         ("    def name(self):\n        return 'crate'", '"box"', "'crate'"),
-        ("class Box:\n    def size(self):\n        ...\n    def name(self):\n        return 2", '"box"', "2"),
+        (
+            "class Box:\n    def size(self):\n        pass\n    def name(self):\n        return 2",
+            '"box"',
+            "2",
+        ),
         (
             "class Box:\n    def size(self):\n        return 1\n    def name(self):\n        return 2",
             '"box"',
@@ -59,7 +63,7 @@ def after(block, old=LIBRARY, path="a.py", request="", language=""):
     ],
 )
 def test_only_what_the_reply_changes_is_changed(block, old, new):
-    assert after(block) == LIBRARY.replace(old, new)
+    assert after(block, request="area") == LIBRARY.replace(old, new)
 
 
 def test_helpers_and_imports_come_along_if_they_are_used():
@@ -102,18 +106,62 @@ def test_another_language_is_replaced_only_by_the_whole_of_it():
 
 def test_a_new_file_takes_the_first_block_that_is_code():
     reply = "```sh\ntouch a.py\n```\n```python\nx = (\n```\n```python\nx = 1\n```\n```python\nx = 2\n```"
-    assert placed(reply, {"a.py": ""}, ()) == {"a.py": "x = 1\n"}
+    assert placed(reply, "a.py", "", ()) == "x = 1\n"
 
 
 def test_a_fence_inside_a_docstring_does_not_end_the_block():
     code = 'def f():\n    """\n    ```\n    f()\n    ```\n    """\n    return 1\n'
-    assert placed(f"```python\n{code}```", {"a.py": ""}, ()) == {"a.py": code}
+    assert placed(f"```python\n{code}```", "a.py", "", ()) == code
 
 
-def test_each_block_goes_to_its_own_file():
-    files = {"a.py": "def a():\n    return 1\n", "b.py": "def b():\n    return 1\n"}
-    wanted = {path: text.replace("1", "2") for path, text in files.items()}
-    assert placed("".join(f"```\n{wanted[path]}```\n" for path in ("b.py", "a.py")), files, ()) == wanted
+MAIN = '''\
+"""Sums."""
+prices = load()
+
+
+def total(a):
+    return max(a)
+
+
+if __name__ == "__main__":
+    print(total(prices))
+'''
+ROUTE = "@route\n@login\ndef page():\n    return 1\n"
+SETTINGS = "".join(f"key{n}: {n}\n" for n in range(20))
+
+
+@pytest.mark.parametrize(
+    ("old", "block", "was", "now"),
+    [
+        (
+            MAIN,
+            "def total(a):\n    return sum(a)\n\nprices = [1]\nprint(total(prices))\nprint(1)\nprint(2)",
+            "max",
+            "sum",
+        ),
+        (ROUTE, "@route\ndef page():\n    return 2", "1", "2"),
+        ("def f(x):\n\tif x:\n\t\treturn 1\n", "def f(x):\n    if x:\n        return 2", "1", "2"),
+        (MAIN, "def total(a):\n    assert a\n    # ... as before", "", ""),
+        (LIBRARY, "def area(r):\n    return 42", "", ""),
+        (LIBRARY, "class Box:\n    def title(self):\n        return 'box'", "", ""),
+    ],
+)
+def test_a_replys_examples_stand_ins_and_gaps_destroy_nothing(old, block, was, now):
+    assert after(block, old) == old.replace(was, now)
+
+
+@pytest.mark.parametrize("gap", ["# ... and so on", "# The rest is as before"])
+def test_abridged_settings_are_not_saved(gap):
+    assert after(SETTINGS.split("key17")[0] + gap, SETTINGS, "a.yaml") == SETTINGS
+
+
+def test_of_old_code_and_new_code_the_new_is_saved():
+    reply = "Old:\n```\ndef page():\n    return 0\n```\nNew:\n```\ndef page():\n    return 2\n```"
+    assert placed(reply, "a.py", ROUTE, ()) == ROUTE.replace("1", "2")
+
+
+def test_a_block_in_another_language_is_not_the_file():
+    assert placed("```js\ngo()\n```\n```html\n<p>\n```", "index.html", "", ()) == "<p>\n"
 
 
 def test_the_edit_that_is_made_for_a_draft_gives_that_draft():

@@ -625,7 +625,7 @@ def test_a_model_that_its_server_calls_small_is_asked_for_code_in_plain_words(
 ):
     pages = {
         "/api/show": {"capabilities": ["tools"], "model_info": {"general.parameter_count": parameters}},
-        "/v1/models": {"data": [{"id": "test", "meta": {"n_params": parameters}}]},
+        "/v1/models": {"data": [{"id": "test-model", "meta": {"n_params": parameters}}]},
     }
     agent, server = connect(provider, "code change", "```\nx = 1\n```", "Done.", pages=pages)
     agent.handle_input("Set x in new.py")

@@ -839,7 +839,8 @@ def mentioned_paths(
 def attachments(agent: Agent, line: str, from_anywhere: bool = True) -> Result:
     texts: list[str] = []
     images: list[Json] = []
-    for name, path in mentioned_paths(agent.project, line, functools.partial(note_missing, agent)).items():
+    missing: list[str] = []
+    for name, path in mentioned_paths(agent.project, line, missing.append).items():
         ctx = Context(agent)
         # The user may attach from outside the project, though not by way of a link in it.
         is_outside = from_anywhere and name.startswith(("/", "~", "../"))
@@ -856,14 +857,17 @@ def attachments(agent: Agent, line: str, from_anywhere: bool = True) -> Result:
             images += content.images
         part = f" only in part, the first {ctx.details['summary']}" if ctx.details.get("more") else ""
         agent.notify(f"Attached {name}{part}.")
+    note_missing(agent, missing)
     return Result("\n\n".join(texts), images)
 
 
-def note_missing(agent: Agent, word: str) -> None:
-    """Say so if a word looks like a file's name, unlike @property, @pytest.fixture or @types/node."""
-    if name := re.match(r"[~\w./ -]*\.(\w{1,3}|json|ya?ml|toml|html|java|ipynb)(?![\w(]|\.\w)", word):
-        ctx, path = Context(agent), agent.project / name[0]
-        agent.notify(f"Not attached: {name[0]} does not exist. {did_you_mean(ctx, path, name[0])}".strip())
+def note_missing(agent: Agent, words: list[str]) -> None:
+    """Name those that look like a file, unlike @property or @types/node. Only a few, as a paste has many."""
+    file_name = r"[~\w./ -]*\.([a-zA-Z]\w{0,2}|json|yaml|toml|html|java|ipynb)(?![\w(]|\.\w)"
+    names = dict.fromkeys(found[0] for word in words if (found := re.match(file_name, word)))
+    for name in list(names)[:3]:
+        hint = did_you_mean(Context(agent), agent.project / name, name)
+        agent.notify(f"Not attached: {name} does not exist. {hint}".strip())
 
 
 def mode_told(messages: list[Message]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from nanocode import Agent, list_folder, listed_name, walk, within
 MOST_PATHS = 500_000
 MOST_RANKED = 5000
 MOST_OFFERED = 50
+IMAGE_PATH = r'(?i)/[^"\n]+\.(png|jpe?g|gif|webp)'
 
 
 def project_paths(agent: Agent) -> list[str]:
@@ -60,3 +62,16 @@ def paths_holding(paths: list[str], part: str) -> list[str]:
 
 def has_dot_name(path: str) -> bool:
     return path.startswith(".") or "/." in path
+
+
+def dropped_images(paste: str) -> str:
+    """As mentions, if a paste is what a terminal makes of dragged images: their paths, perhaps quoted."""
+    if len(paste) > 4000:
+        return ""
+    readings = [[paste.strip()]]
+    with suppress(ValueError):
+        readings.append(shlex.split(paste))
+    for paths in readings:
+        if all(re.fullmatch(IMAGE_PATH, path) and os.path.isfile(path) for path in paths):
+            return "".join(f'@"{path}" ' for path in paths)
+    return ""

@@ -8,6 +8,7 @@ from nanocode_ext.terminal.completion import Completer
 from nanocode_ext.terminal.editor import LineEditor
 from nanocode_ext.terminal.history import Search
 from nanocode_ext.terminal.keys import Key
+from nanocode_ext.terminal.paths import dropped_images
 from nanocode_ext.terminal.screen import Live
 
 SHOWN_CHOICES = 200
@@ -42,6 +43,8 @@ class Prompt:
         """Apply a key, and say whether it sends the text."""
         if self._search:
             return self._press_in_search(self._search, key)
+        if key.name == "paste":
+            key = self._with_images_attached(key)
         if key.name == "ctrl-r":
             self.completer.close()
             self._search, self._draft = Search(self.history), self.editor.text
@@ -56,6 +59,12 @@ class Prompt:
         else:
             self.completer.close()
         return False
+
+    def _with_images_attached(self, paste: Key) -> Key:
+        """Not in a shell command, nor where the user has begun the word."""
+        before = self.editor.text[: self.editor.cursor]
+        is_own_word = not (before[-1:].strip() or before.startswith("!"))
+        return Key("paste", dropped_images(paste.text) or paste.text) if is_own_word else paste
 
     def _press_in_search(self, search: Search, key: Key) -> bool:
         if search.press(key):

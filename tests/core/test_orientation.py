@@ -210,6 +210,7 @@ def test_what_names_no_file_is_just_a_word(project, line):
     ("line", "notice"),
     [
         ("See @app.py.", "Not attached: app.py does not exist. Did you mean src/app.py?"),
+        ("@1.50 @x.c @x.c @y.c @z.c @w.c", "\n".join(f"Not attached: {n}.c does not exist." for n in "xyz")),
         ('See (@"my notes.md")', "Not attached: my notes.md does not exist."),
         ("Use @property, @pytest.mark.skip, @app.get('/') and @types/node; ask me@example.com", ""),
     ],

@@ -11,6 +11,8 @@ from nanocode import STYLES
 STYLE = r"\x1b\[\d+m"
 END_OF_STYLE = {f"\x1b[{start}m": f"\x1b[{end}m" for start, end in STYLES.values()}
 JOINER, AS_EMOJI = "\u200d", "\ufe0f"
+UNSPACED = "\u3041-\u3096\u30a1-\u30fa\u4e00-\u9fff"  # Kana and Han. No row begins with their punctuation.
+UNSPACED_GAP = f"(?<=[{UNSPACED}\u3001\u3002\uff0c])(?=[{UNSPACED}])"
 
 
 def is_flag_letter(text: str) -> bool:
@@ -74,12 +76,18 @@ def split_rows(text: str, columns: int) -> list[str]:
     return rows
 
 
+def words_of(line: str) -> list[str]:
+    """Each with the space before it. Chinese and Japanese break between letters, though not in a path."""
+    words = re.findall(r"\s*\S+", line)
+    return [part for word in words for part in ([word] if "/" in word else re.split(UNSPACED_GAP, word))]
+
+
 def wrap_words(line: str, columns: int, hangs_after: str = r"\s*([•*>-] |\d+\. )?") -> list[str]:
     """Break prose between words, keeping a list item's indent. A long word, such as a URL, stays whole."""
     lead = re.match(hangs_after, line)
     indent = " " * min(lead.end() if lead else 0, columns // 2)
     rows, used = [""], 0
-    for word in re.findall(r"\s*\S+", line):
+    for word in words_of(line):
         if used and used + width_of(word) > columns:
             word = indent + word.lstrip()
             rows.append("")

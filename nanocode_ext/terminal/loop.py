@@ -233,7 +233,8 @@ class Terminal:
     def _take_back_unsent(self, ending: Ending) -> None:
         if isinstance(ending.error, AgentStop):
             raise AgentStop
-        returned = "" if is_command(ending.returned) else ending.returned  # As in a shell, ↑ has a command.
+        # A failed command is left to ↑, as in a shell, and so is a paste that is too large to edit.
+        returned = "" if is_command(ending.returned) or len(ending.returned) > 100_000 else ending.returned
         if returned or ending.unsent:
             self._put_back([returned, *ending.unsent])
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 from fake_provider import Reply
 
-from nanocode_ext.terminal.columns import STYLE, width_of
+from nanocode_ext.terminal.columns import STYLE, width_of, wrap_words
 from nanocode_ext.terminal.printer import ScreenPrinter
 
 TABLE = "| Name | Count | Ok |\n|---|--:|:-:|\n| 한글 | 1 | ✅ |\n| `a|b` c\\|d | 1234567 | e\u0301 |\n"
@@ -120,3 +120,8 @@ def test_no_color_aligns_tables_and_leaves_code_plain(chat):
 )
 def test_marks_go_but_code_in_prose_keeps_its_stars(source, shown):
     assert plain(rendered(source)) == [shown or source]
+
+
+def test_prose_without_spaces_fills_its_rows_and_keeps_the_indent():
+    assert wrap_words("• A あいうえお。かきくけこ", 14) == ["• A あいうえ", "  お。かきくけ", "  こ"]
+    assert wrap_words("see 日本語/説明書.md", 12) == ["see", "日本語/説明書.md"]

@@ -48,7 +48,7 @@ def test_shift_enter_is_switched_on_and_the_other_keys_still_work_then(chat):
     terminal.type("\x1b[99;5u")
     terminal.ready("Stopped")
     terminal.type("\x1b[27;5;100~")
-    assert terminal.wait() == 0 and terminal.is_sane and terminal.text.endswith("Stopped.")
+    assert terminal.wait() == 0 and terminal.is_sane and "Stopped.\nTo continue: " in terminal.text
 
 
 def test_ctrl_r_searches_the_history(chat):

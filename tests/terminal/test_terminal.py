@@ -274,7 +274,7 @@ def test_edit_opens_the_editor_on_a_sane_terminal(chat):
 def test_edit_is_still_listed_after_a_reload(chat):
     terminal, _ = chat()
     terminal.type("/reload\r")
-    terminal.ready("bundled")
+    terminal.ready("Reloaded")
     terminal.type("/ed")
     terminal.see("/edit +Write a message")
 

@@ -351,7 +351,8 @@ def test_a_gateways_limit_on_bytes_is_kept_to_and_not_taken_for_the_window(conne
 @pytest.mark.parametrize("flags, compacts", [([], True), (["--context-window", "900000"], False)])
 def test_history_is_compacted_before_the_price_doubles_unless_a_window_is_chosen(connect, flags, compacts):
     agent, server = connect("openai", flags=flags)
-    with_summaries(server, Reply("One.", usage=(200_000, 10)), Reply("Two.", usage=(250_000, 10)), "Three.")
+    long = Reply("One. " * 40_000, usage=(200_000, 10), piece=50_000)
+    with_summaries(server, long, Reply("Two.", usage=(250_000, 10)), "Three.")
     agent.handle_input("First.")
     agent.handle_input("Second.")
     assert "Compacted" not in notices(agent)

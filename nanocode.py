@@ -3523,7 +3523,7 @@ def constrained_system(system: str, tools: list[Json]) -> str:
 
 
 def constrained_schema(tools: list[Json]) -> Json:
-    """A `before_request` hook may narrow it, with `must_call` and `allowed_arguments` on a tool."""
+    """A `before_request` hook may narrow it, with `allowed_arguments` on a tool."""
     closed = {"additionalProperties": False}
     text = {"type": "string"}
 
@@ -3537,12 +3537,8 @@ def constrained_schema(tools: list[Json]) -> Json:
             properties["path"] = {"type": "string", "pattern": r'^[^/~"\\][^"\\]*$'}
         return {**tool["parameters"], **closed, "properties": properties}
 
-    forced = [tool for tool in tools if tool.get("must_call")]
-    calls = [
-        exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool))
-        for tool in forced or tools
-    ]
-    return {"anyOf": calls if forced else [*calls, exactly(answer=text)]}
+    calls = [exactly(plan=text, tool={"const": tool["name"]}, arguments=arguments_of(tool)) for tool in tools]
+    return {"anyOf": [*calls, exactly(answer=text)]}
 
 
 def constrained_run(run: list[Message]) -> list[Message]:
@@ -3785,7 +3781,7 @@ def describe_model(server: Connection, model_id: str, needs_window: bool) -> Mod
         "llamacpp": describe_llamacpp,
         "lmstudio": describe_lmstudio,
     }.get(server.provider)
-    if not (describe or needs_window):
+    if not (describe or needs_window or (server.provider == "custom" and is_loopback(server.url))):
         return Model()
     with suppress(*WRONG_SHAPE):
         return (describe or describe_listed)(server, model_id)
@@ -3808,8 +3804,13 @@ def describe_listed(server: Connection, model_id: str) -> Model:
     listing = server.look_up(f"{server.url}/models").get("data") or ()
     entry: Json = next((entry for entry in listing if entry.get("id") == model_id), {})
     sizes = [entry.get(name) for name in ("context_length", "context_window", "max_model_len")]
-    parameters = (entry.get("meta") or {}).get("n_params") or 0  # As llama.cpp lists it.
-    return Model(next(filter(None, sizes), Model().window), parameters=parameters)
+    return Model(next(filter(None, sizes), Model().window), parameters=parameters_in(listing, model_id))
+
+
+def parameters_in(listing: Sequence[Json], model_id: str) -> int:
+    """As llama.cpp lists them. With one model, it answers to any name."""
+    named = [entry for entry in listing if entry.get("id") == model_id or len(listing) == 1]
+    return max(((entry.get("meta") or {}).get("n_params") or 0 for entry in named), default=0)
 
 
 def describe_ollama(server: Connection, model_id: str) -> Model:
@@ -3831,10 +3832,8 @@ def describe_llamacpp(server: Connection, model_id: str) -> Model:
     facts = server.look_up(server.url.removesuffix("/v1") + "/props")
     window = facts.get("default_generation_settings", {}).get("n_ctx") or 8_192
     has_tools = facts.get("chat_template_caps", {}).get("supports_tools", True)
-    listed = server.look_up(f"{server.url}/models").get("data") or ()
-    named = [entry for entry in listed if entry.get("id") == model_id or len(listed) == 1]
-    parameters = max(((entry.get("meta") or {}).get("n_params") or 0 for entry in named), default=0)
-    return Model(window, FREE, has_tools=has_tools, parameters=parameters)
+    listing = server.look_up(f"{server.url}/models").get("data") or ()
+    return Model(window, FREE, has_tools=has_tools, parameters=parameters_in(listing, model_id))
 
 
 def describe_lmstudio(server: Connection, model_id: str) -> Model:

@@ -34,6 +34,7 @@ def is_price(value: Any) -> bool:
 FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "window": (is_count, "a whole number above zero"),
     "max_output": (is_count, "a whole number above zero"),
+    "parameters": (is_count, "a whole number above zero"),
     "price": (
         is_price,
         f"null, or an object of numbers: input, output and any of {', '.join(Price._fields[2:])}",

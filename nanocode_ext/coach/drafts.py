@@ -8,8 +8,8 @@ from collections.abc import Callable
 from nanocode import Agent, Message, Request, clip, fenced, instruction_files, instructions, is_request, note
 from nanocode_ext.coach.briefing import CODE, DATA, Briefer, is_test
 from nanocode_ext.coach.placing import DEFINITION, call_for, placed
-from nanocode_ext.coach.view import last_request
 from nanocode_ext.until.check import excerpt
+from nanocode_ext.until.history import last_request
 
 PlainAsk = Callable[[Request, float, int], Message]  # With a temperature, and the reply's most tokens.
 

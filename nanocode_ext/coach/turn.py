@@ -8,7 +8,8 @@ from nanocode_ext.coach.examples import add_examples
 from nanocode_ext.coach.intent import CHANGE, COMMAND, intent_of
 from nanocode_ext.coach.placing import lost_definitions
 from nanocode_ext.coach.steps import Script, Steps
-from nanocode_ext.coach.view import last_request, narrowed, view_of
+from nanocode_ext.coach.view import narrowed, view_of
+from nanocode_ext.until.history import last_request
 
 DOUBT = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
 

@@ -62,7 +62,7 @@ def begin(app: App, ctx: Context, prompt: str) -> None:
 def hide_failed_tries(ctx: Context, request: Request) -> None:
     """In later turns too, with or without a check, so that each request extends the one before."""
     if any("new_try" in message for message in request.messages):
-        from nanocode_ext.coach.view import without_failed_tries
+        from nanocode_ext.until.history import without_failed_tries
 
         request.messages = without_failed_tries(request.messages)
 

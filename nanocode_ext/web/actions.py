@@ -12,6 +12,7 @@ from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.chat import Chat
 from nanocode_ext.web.markdown import markdown_tree
 from nanocode_ext.web.mentions import matching_paths, save_upload
+from nanocode_ext.web.reading import whole_output
 
 __all__ = ["ACTIONS", "Refusal", "field"]
 
@@ -80,12 +81,21 @@ def diff(chat: Chat, body: Json) -> Json:
     return {"files": changed_files(chat.agent, field(body, "last", bool))}
 
 
+def output(chat: Chat, body: Json) -> Json:
+    return {"text": whole_output(chat.agent, field(body, "file", str))}
+
+
 def forget(chat: Chat, body: Json) -> None:
     chat.forget_unsent(field(body, "key", str))
 
 
 def paths(chat: Chat, body: Json) -> Json:
     return {"paths": matching_paths(chat.agent, field(body, "part", str))}
+
+
+def choices(chat: Chat, body: Json) -> Json:
+    offer = chat.app.extensions.choices.get(field(body, "command", str))
+    return {"choices": list(offer(chat.agent)) if offer else []}
 
 
 def upload(chat: Chat, body: Json) -> Json:
@@ -152,7 +162,7 @@ def kill(chat: Chat, body: Json) -> None:
     chat.jobs.stop(field(body, "job", str))
 
 
-OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, forget, paths, upload)
+OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, output, forget, paths, choices, upload)
 ACTIONS: dict[str, Callable[[Chat, Json], Json | None]] = {
     f"/api/{action.__name__}": action
     for action in (*OF_THE_OPEN_SESSION, switch, read, rename, delete, revoke, kill)

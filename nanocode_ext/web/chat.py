@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import threading
 from contextlib import suppress
 
@@ -14,19 +15,22 @@ from nanocode import (
     Json,
     Runner,
     Task,
-    is_command,
     new_id,
     resume_as_asked,
 )
+from nanocode_ext._resume import model_flags
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.jobs import Jobs
-from nanocode_ext.web.sessions import Sessions
+from nanocode_ext.web.markdown import markdown_tree
+from nanocode_ext.web.reading import plan_of
+from nanocode_ext.web.sessions import Sessions, turn_rows
 from nanocode_ext.web.transcript import Transcript
 from nanocode_ext.web.view import View
 
 __all__ = ["Chat"]
 
 SELF_EVIDENT = ("/new", "/resume")  # The page shows what these report.
+SETTINGS = ("/model ", "/effort ")  # Whoever stops a turn after choosing one still wants it.
 
 
 class Chat:
@@ -107,20 +111,21 @@ class Chat:
         elif ending.error:
             self.view.add("error", text=f"nanocode failed: {ending.error!r}. The session is saved.")
         self._transcript.end_input(was_stopped=ending.done["reason"] == "interrupted")
-        with self.view.lock:
-            if self._echo and self._was_not_taken(ending):
-                self.view.update(self._echo, text="")
-                self._unsent[new_id()] = self._line
-            self._unsent |= {new_id(): text for text in ending.unsent}
-            self.view.set(unsent=dict(self._unsent))
+        self._keep_unsent(ending)
         self.turn = new_id()
         self._publish_facts()
 
-    def _was_not_taken(self, ending: Ending) -> bool:
-        """Whether typed words never reached the history, as when an attachment fails."""
-        line, reason = self._line, ending.done["reason"]
-        has_failed = (reason == "error" and " " in line) if is_command(line) else reason != "done"
-        return has_failed and self.agent.session.head == self._head
+    def _keep_unsent(self, ending: Ending) -> None:
+        with self.view.lock:
+            if self._echo and ending.returned:
+                self.view.update(self._echo, text="")
+                self._unsent[new_id()] = ending.returned
+            for line in ending.unsent:
+                if line.startswith(SETTINGS):
+                    self.runner.queued.append(Input(line))
+                else:
+                    self._unsent[new_id()] = line
+            self.view.set(unsent=dict(self._unsent))
 
     def _on_event(self, event: Event) -> None:
         kind = event["type"]
@@ -160,8 +165,10 @@ class Chat:
     def _publish_state(self) -> None:
         waiting = [{"text": text, "when": "for the next step"} for text in list(self.agent.steering)]
         waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
-        state = {"busy": self.runner.is_busy, "question": self.runner.question, "waiting": waiting}
-        self.view.set(**state, mode=self.agent.mode)
+        question = self.runner.question
+        if question and question.get("takes_text"):  # The offer to carry out a plan.
+            question = {**question, "plan": markdown_tree(plan_of(self.agent))}
+        self.view.set(busy=self.runner.is_busy, question=question, waiting=waiting, mode=self.agent.mode)
         self._publish_grants()
 
     def _publish_grants(self) -> None:
@@ -176,12 +183,13 @@ class Chat:
         self.view.set(
             mode=agent.mode,
             model=agent.model,
+            model_flags=shlex.join(model_flags(self.app, agent)),
             cost=agent.usage.cost,
             usage=dict(agent.usage.tokens),
             commands={name: (run.__doc__ or "").partition("\n")[0] for name, run in agent.commands.items()},
             session=agent.session_id,
             turn=self.turn,
-            turns=[{**turn, "prompt": turn["prompt"][:200]} for turn in tree.outline()],
+            turns=turn_rows(tree),
             has_undo=agent.workspace.recorder is not None,
             can_redo=tree.last_move() is not None,
             can_retry=agent.can_retry,

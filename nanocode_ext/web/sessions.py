@@ -10,7 +10,7 @@ from nanocode import Json, Session, SessionStore, Tree, UserError
 from nanocode_ext.web.transcript import Transcript
 from nanocode_ext.web.view import View
 
-__all__ = ["Sessions"]
+__all__ = ["Sessions", "turn_rows"]
 
 LISTED = 200
 
@@ -73,6 +73,18 @@ class Sessions:
         return [dict(item) for item in self.kept_items(session_id, tree.head) or view.items]
 
 
+def turn_rows(tree: Tree) -> list[Json]:
+    """A retry shares its request's row, which then leads to the retry's end, unless a branch parts them."""
+    rows: list[Json] = []
+    for turn in tree.outline():
+        goes_on = rows and all(rows[-1][name] == turn[name] for name in ("depth", "current"))
+        if turn["prompt"] == "/retry" and goes_on and not turn["branches_off"]:
+            rows[-1] |= {"id": turn["id"], "number": turn["number"]}
+        else:
+            rows.append({**turn, "prompt": turn["prompt"][:200], "title": turn["title"][:200]})
+    return rows
+
+
 def row_of(listed: Json) -> Json:
     prompts = prompts_in(Path(listed["path"]), listed["time"])
     about = {name: listed[name] for name in ("id", "time", "title")}
@@ -84,7 +96,7 @@ def prompts_in(log: Path, changed_at: float) -> list[str]:
     """Only lines that may begin a turn are parsed, as a log can have many megabytes."""
     with log.open("rb") as file:
         try:
-            turns = Tree(line for line in file if b'"turn"' in line[:200]).turns
+            tree = Tree(line for line in file if b'"turn"' in line[:200])
         except UserError:  # A newer nanocode wrote it, as its title says.
             return []
-    return [turn.get("prompt", "")[:200] for turn in turns if turn.get("prompt") != "/retry"]
+    return [tree.title(turn)[:200] for turn in tree.turns if turn.get("prompt") != "/retry"]

@@ -95,14 +95,20 @@ class Transcript:
         if not (call := self._calls.pop(call_id, None)):
             return
         failed, details = has_failed(result), result.get("details", {})
+        lines = result["content"].split("\n")
+        own = details.get("own_lines", len(lines))
         self._view.update(
             call,
             state="failed" if failed else "done",
-            text=result["content"],
+            text="\n".join(lines[:own]),
             diff=call.get("diff") or str(details.get("diff", "")),  # The stored one may be cut.
             outcome=outcome_of(details),
             is_command="exit_status" in details,
+            feedback=str(details.get("after_edit", "")),
+            output_file=str(details.get("output_file", "")),
         )
+        if lines[own:]:  # A folder's instructions, which would hide the end of a command's output.
+            self._view.add("note", text="\n".join(lines[own:]).strip())
 
     def _add_summary(self, done: Event) -> None:
         if done["problem"]:
@@ -122,7 +128,8 @@ class Transcript:
             for call in message.get("calls", ()):
                 self._add_call(call)
         elif "mode" not in message:
-            self._view.add("note" if message.get("note") else "user", text=message["content"])
+            text = message.get("typed") or message["content"]
+            self._view.add("note" if message.get("note") else "user", text=text)
 
 
 def outcome_of(details: Json) -> str:

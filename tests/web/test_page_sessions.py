@@ -2,7 +2,7 @@
 
 import threading
 
-from fake_provider import Reply
+from fake_provider import HttpError, Reply
 from support import model_flags, run_program, wait_until
 
 from tests.web.page import (
@@ -186,3 +186,25 @@ def test_the_keyboard_keeps_its_place_after_a_rename_or_a_deletion(visit):
     button(page, "Delete").press("Enter")
     expect(page.locator(".session")).to_have_count(0)
     expect(button(page, "New session")).to_be_focused()
+
+
+def test_retries_share_their_requests_row_which_leads_to_their_end(visit):
+    page, _ = visit(HttpError(401, "Bad key"), HttpError(401, "Bad key"), "Fixed.", "Tested.")
+    say(page, "Fix add")
+    for failures in (1, 2):
+        expect(page.locator(".item-error")).to_have_count(failures)
+        say(page, "/retry")
+    finish(page)
+    say(page, "Test it")
+    finish(page, 2)
+    expect(page.locator(".turn")).to_have_text(["Fix add", "Test it"])
+    page.locator(".turn").first.click()
+    press(page, "Conversation only")
+    expect(replies(page)).to_have_text(["Fixed."])
+
+
+def test_a_message_comes_back_from_the_history_as_typed_without_its_attachment(visit):
+    page, _ = visit("One.", "Two.")
+    converse(page, "Explain @sum.py", "Again")
+    press(page, "Undo")
+    expect(page.locator(".item-user")).to_have_text(["Explain @sum.py"])

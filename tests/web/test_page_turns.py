@@ -277,3 +277,30 @@ def test_a_command_is_shown_in_full_just_once(visit):
     converse(page, "Run")
     expect(page.locator(".item-tool .subject")).to_have_text(["echo a", "cd . …"])
     expect(page.locator(".item-tool dd")).to_have_text(["9", "cd .\npwd"])
+
+
+def test_a_model_picked_in_mid_turn_outlives_a_stop_and_takes_the_retry(visit):
+    page, web = visit(Reply(hold=threading.Event()), "Done.")
+    say(page, "Fix add")
+    wait_until(web.provider.holding.is_set)
+    page.once("dialog", lambda dialog: dialog.accept("custom/other"))
+    page.get_by_label("Model").select_option(label="Another model…")
+    expect(page.locator("#waiting")).to_contain_text("custom/other")
+    press(page, "Stop")
+    expect(page.get_by_label("Model")).to_have_value("custom/other")
+    press(page, "Retry")
+    finish(page)
+    assert web.provider.requests[-1]["model"] == "other"
+    expect(page.locator("#unsent")).to_be_empty()
+
+
+def test_the_offer_shows_the_whole_plan_after_a_small_revision(visit):
+    plan = calls("write", path="PLAN.md", content="# Sums\n\n" + "- step\n" * 50 + "- <b>last</b>\n")
+    revision = calls("edit", path="PLAN.md", old_text="Sums", new_text="Totals")
+    page, _ = visit(plan, "Planned.", revision, "Revised.", flags=["--mode", "plan"])
+    say(page, "Plan it")
+    expect(page.locator(".plan h1")).to_have_text("Sums")
+    say(page, "Call them totals")
+    expect(page.locator(".plan h1")).to_have_text("Totals")
+    expect(page.locator(".plan li").last).to_have_text("<b>last</b>")
+    expect(button(page, "Yes")).to_be_in_viewport()

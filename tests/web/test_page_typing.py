@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from fake_provider import HttpError, Reply
-from support import wait_until
+from support import model_flags, wait_until
 
 from tests.web.page import (
     ASK,
@@ -125,7 +125,8 @@ def test_a_killed_program_is_shown_as_ended_with_the_way_back(visit):
     expect(page.locator("#waiting")).to_contain_text("mind the tests")
     session = web.state()["facts"]["session"]
     web.process.kill()
-    flags = f"--web-port {page.evaluate('location.port')} --mode ask --resume {session}"
+    model = " ".join(model_flags(web.provider))
+    flags = f"--web-port {web.port} {model} --mode ask --resume {session}"
     expect(page.locator("#resume")).to_have_text(f"nanocode --web {flags}")
     expect(page.locator("#status")).to_be_empty()
     expect(button(page, "Stop")).to_be_hidden()
@@ -191,3 +192,29 @@ def test_the_first_message_may_come_from_the_command_line(visit):
     page, _ = visit("Hello.", flags=["Say hello"])
     finish(page)
     expect(page.locator(".item-user")).to_have_text("Say hello")
+
+
+def test_help_names_the_pages_keys_and_every_command(visit):
+    page, web = visit()
+    say(page, "/help")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("Shift-Tab")
+    expect(dialog).not_to_contain_text(re.compile("Ctrl-[CD]"))
+    names = [f"/{name}" for name in (*web.state()["facts"]["commands"], "q")]
+    expect(dialog.locator("#help-commands dt")).to_have_text(names)
+    page.keyboard.press("Escape")
+    expect(box(page)).to_be_focused()
+
+
+def test_a_commands_argument_is_offered_but_enter_takes_none_unasked(visit):
+    page, _ = visit(flags=ASK)
+    options = page.get_by_role("listbox").get_by_role("option")
+    box(page).fill("/mode ")
+    expect(options).to_have_text(["plan", "ask", "act"])
+    page.keyboard.press("Enter")
+    expect(page.locator(".item-info")).to_have_text("Mode: ask")
+    box(page).fill("/mode pl")
+    expect(options).to_have_text(["plan"])
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Mode", exact=True)).to_have_value("plan")

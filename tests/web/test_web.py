@@ -309,3 +309,13 @@ def test_a_bare_address_is_a_link_without_the_punctuation_around_it(text, links)
 @pytest.mark.parametrize("text", ["*a " * 3000 + "end" + " a*" * 3000, "a" * 300_000 + "end"], ids=len)
 def test_extreme_markdown_keeps_its_text(text):
     assert "end" in json.dumps(markdown_tree(text))
+
+
+def test_only_a_file_in_the_scratch_folder_opens_as_output(start, project):
+    (project / "notes.txt").write_text("private")
+    web = start().enter()
+    kept = Path(web.post("upload", name="kept", data="aGk=")["path"])
+    assert web.post("output", file=str(kept)) == {"text": "hi"}
+    kept.with_name("link").symlink_to(project / "notes.txt")
+    for name in (project / "notes.txt", kept.with_name("link"), kept.with_name("\0"), kept.parent / ".."):
+        assert web.request("POST", "/api/output", {"file": str(name)}).status == 409

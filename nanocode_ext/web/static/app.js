@@ -5,6 +5,7 @@ import { startChanges } from "./changes.js";
 import { startComposer } from "./composer.js";
 import { showControls, startControls } from "./controls.js";
 import { byId } from "./dom.js";
+import { startOutput } from "./output.js";
 import { startPasting } from "./pasting.js";
 import { movePendingToDraft, showPending } from "./pending.js";
 import { showQuestion } from "./question.js";
@@ -24,6 +25,7 @@ function start() {
   startSessions();
   startSwitching();
   startChanges();
+  startOutput();
   startStanding();
   resumeReading();
 }

@@ -3,6 +3,7 @@
 import { onCompletionKey, suggest } from "./completion.js";
 import { byId } from "./dom.js";
 import { adoptDrafts, keepDraft, ownDraft } from "./drafts.js";
+import { showHelp } from "./help.js";
 import { goToEnd } from "./scrolling.js";
 import { act, facts } from "./state.js";
 import { recall, remember } from "./storage.js";
@@ -48,6 +49,10 @@ async function onSubmit(event) {
   const text = box.value;
   box.focus();
   if (!text.trim()) return;
+  if (text.trim() === "/help") {
+    setText("");
+    return showHelp();
+  }
   onTheWay.push(text);
   setText("");
   suggest();

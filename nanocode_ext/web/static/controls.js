@@ -68,7 +68,7 @@ function showHeader() {
   const isAway = Boolean(facts.reading) || facts.has_ended;
   const canAct = !isAway && !facts.busy;
   byId("undo").title = last
-    ? `Take back “${visible(last.prompt)}”, files and conversation`
+    ? `Take back “${visible(last.title)}”, files and conversation`
     : "Nothing to undo";
   byId("undo").hidden = byId("show-changes").hidden = !facts.has_undo;
   // Not `disabled`, which would drop the keyboard's focus each time a command runs.
@@ -100,8 +100,8 @@ function showEnded() {
 
 // The browser keeps drafts by port, and whoever was asked before each change expects to be asked again.
 function resumeCommand() {
-  const words = ["nanocode --web --web-port", location.port];
+  const words = ["nanocode --web --web-port", location.port, facts.model_flags];
   if (facts.mode !== "act") words.push("--mode", facts.mode);
   if (facts.sessions.some(({ id }) => id === facts.session)) words.push("--resume", facts.session);
-  return words.join(" ");
+  return words.filter(Boolean).join(" ");
 }

@@ -1,6 +1,6 @@
 // One file's unified diff as numbered, coloured rows.
 
-import { button, div, plural, span, visible } from "./dom.js";
+import { button, div, element, plural, span, visible } from "./dom.js";
 
 const ROWS_AT_A_TIME = 1000;
 const KINDS = { "+": "added", "-": "removed", " ": "same" };
@@ -39,6 +39,7 @@ export function countsView(added, removed) {
 
 export function diffView(rows) {
   const view = div("diff");
+  pairLines(rows);
   const showFrom = (start) => {
     const end = start + ROWS_AT_A_TIME;
     view.append(...rows.slice(start, end).map(rowView));
@@ -54,6 +55,31 @@ export function diffView(rows) {
   return view;
 }
 
-function rowView({ kind, number, text }) {
-  return div(`line ${kind}`, span("number", String(number ?? "")), span("code", text));
+// Where as many lines were added as removed, each is most likely the other's new version.
+function pairLines(rows) {
+  const kinds = rows.map(({ kind }) => ({ removed: "-", added: "+" })[kind] ?? " ").join("");
+  for (const { index, 1: removed, 2: added } of kinds.matchAll(/(-+)(\+*)/g)) {
+    if (removed.length !== added.length) continue;
+    for (let at = index; at < index + added.length; at++) {
+      const [before, after] = [rows[at], rows[at + added.length]];
+      [before.other, after.other] = [after.text, before.text];
+    }
+  }
+}
+
+// The line, with a mark between the words that it begins and ends with in both versions.
+function marked(text, other) {
+  const [own, theirs] = [text, other].map((line) => line.match(/[\p{L}\p{M}\p{N}_]+|./gsu) ?? []);
+  const most = Math.min(own.length, theirs.length);
+  let [start, end] = [0, 0];
+  while (start < most && own[start] === theirs[start]) start++;
+  while (start + end < most && own.at(-1 - end) === theirs.at(-1 - end)) end++;
+  const [head, tail] = [own.slice(0, start).join(""), own.slice(own.length - end).join("")];
+  const middle = text.slice(head.length, text.length - tail.length);
+  return middle && (head + tail).trim() ? [head, element("mark", {}, middle), tail] : text;
+}
+
+function rowView({ kind, number, text, other }) {
+  const code = span("code", other ? marked(text, other) : text);
+  return div(`line ${kind}`, span("number", String(number ?? "")), code);
 }

@@ -3,6 +3,7 @@
 import { offerText } from "./composer.js";
 import { diffView, parseDiff } from "./diff.js";
 import { button, byId, div, element, visible } from "./dom.js";
+import { markdownNode } from "./markdown.js";
 import { goToEnd } from "./scrolling.js";
 import { act, facts } from "./state.js";
 import { recall, remember } from "./storage.js";
@@ -37,6 +38,7 @@ function questionView(question) {
   return element(
     "section",
     properties,
+    question.plan?.length > 0 && div("detail plan", question.plan.map(markdownNode)),
     detail && div("detail", detail),
     div("decision", element("h2", {}, title), choices),
   );

@@ -61,10 +61,10 @@ function sessionView({ id, title, time, turns, latest }) {
   return element("li", { className: isOpen ? "open" : "" }, div("row", row, more), tree);
 }
 
-function turnView({ number, prompt, depth, branches_off, current }, index, turns) {
+function turnView({ number, title, depth, branches_off, current }, index, turns) {
   const properties = { id: `turn-${number}`, className: current ? "turn current" : "turn" };
-  const turn = element("button", properties, span("dot"), span("title", visible(prompt)));
-  turn.onclick = () => offerRewind(number, prompt);
+  const turn = element("button", properties, span("dot"), span("title", visible(title)));
+  turn.onclick = () => offerRewind(number, title);
   const next = turns[index + 1] ?? { depth: -1, branches_off: false };
   const endsLine = next.depth - next.branches_off < depth;
   const row = element("li", { className: `${branches_off ? "branch" : ""} ${endsLine ? "last" : ""}` }, turn);

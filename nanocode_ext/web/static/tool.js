@@ -1,15 +1,17 @@
 // A tool call: a line that names it, and under it its arguments, diff and output.
 
 import { countsView, diffView, parseDiff, rowsOf } from "./diff.js";
-import { div, element, plural, showOutput, span, updateChildren, visible } from "./dom.js";
+import { button, div, element, plural, showOutput, span, updateChildren, visible } from "./dom.js";
+import { openOutput } from "./output.js";
 
 const SUBJECTS = ["pattern", "command", "path", "server", "tool"];
 const SUBJECT_LIMIT = 200;
+const LINES_IN_VIEW = 15;
 
 export function showTool(node, tool) {
   const [summary, body] = node.children;
   if (!body.firstChild) setUp(node, body);
-  const [given, output] = body.children;
+  const [given, output, whole] = body.children;
   const rows = changeOf(tool);
   const subject = subjectOf(tool.arguments);
   const heading = subject.trim().split("\n")[0].slice(0, SUBJECT_LIMIT);
@@ -27,23 +29,30 @@ export function showTool(node, tool) {
   if (!node.dataset.chosen) node.open = opensByItself(tool, rows);
   output.classList.toggle("from-end", tool.state === "running" || tool.is_command);
   output.classList.toggle("remark", rows.length > 0);
-  showOutput(output, tool.text);
+  output.classList.toggle("feedback", Boolean(tool.feedback));
+  showOutput(output, tool.feedback || tool.text);
+  whole.hidden = tool.state === "running" || !(tool.output_file || lineCount(tool.text) > LINES_IN_VIEW);
+  whole.onclick = () => openOutput(`${visible(tool.name)} ${heading}`, tool);
 }
 
+const lineCount = (text) => text.trimEnd().split("\n").length;
+
 function setUp(node, body) {
-  body.append(div("given"), element("pre", { className: "output", tabIndex: 0 }));
+  const output = element("pre", { className: "output", tabIndex: 0 });
+  body.append(div("given"), output, button("Open whole output", "quiet whole"));
   // Whoever turns to the output is reading it, so it must not fold when the call ends.
   body.onwheel = body.onpointerdown = body.onkeydown = () => void (node.dataset.chosen = "yes");
 }
 
 function subjectOf(given) {
   const leading = SUBJECTS.map((name) => given[name]).filter(Boolean);
-  return visible((leading.length ? leading : Object.values(given).slice(0, 1)).join(" "));
+  const words = leading.length ? leading : Object.values(given).slice(0, 1);
+  return visible(words.join(given.pattern ? "  in " : " "));
 }
 
 function opensByItself(tool, rows) {
   if (tool.state === "running") return Boolean(tool.text);
-  if (tool.state === "failed") return true;
+  if (tool.state === "failed" || tool.feedback) return true;
   if (rows.length) return rows.length <= 40;
   return !tool.nested && !["read", "grep"].includes(tool.name) && tool.text.split("\n").length <= 8;
 }
@@ -58,7 +67,7 @@ function changeOf({ name, state, diff, arguments: given }) {
 function sizeOf({ outcome, state, text }, rows) {
   const count = (kind) => rows.filter((row) => row.kind === kind).length;
   if (rows.length) return countsView(count("added"), count("removed"));
-  const lines = text.trimEnd().split("\n").length;
+  const lines = lineCount(text);
   return span("size", visible(outcome ?? "") || (state === "done" && lines > 1 && plural(lines, "line")));
 }
 

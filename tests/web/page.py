@@ -1,4 +1,4 @@
-"""What the tests of the page do and look at."""
+"""What the tests of the page look at."""
 
 import json
 import shutil
@@ -22,39 +22,13 @@ def box(page):
     return page.get_by_label("Message")
 
 
-def say(page, text):
-    box(page).fill(text)
-    page.keyboard.press("Enter")
-
-
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
-
-
-def press(page, name):
-    button(page, name).click()
 
 
 def finish(page, turns=1):
     expect(page.locator(".item-summary")).to_have_count(turns)
     expect(page.locator("#stop")).to_be_hidden()
-
-
-def converse(page, *texts):
-    for count, text in enumerate(texts, 1):
-        say(page, text)
-        finish(page, count)
-
-
-def new_session(page):
-    press(page, "New session")
-    expect(page.locator("#welcome")).to_be_visible()
-
-
-def second_tab(page, web):
-    tab = page.context.new_page()
-    tab.goto(web.address)
-    return tab
 
 
 def last_request(web):

@@ -5,20 +5,8 @@ import threading
 from fake_provider import HttpError, Reply
 from support import model_flags, run_program, wait_until
 
-from tests.web.page import (
-    ASK,
-    EDIT,
-    box,
-    button,
-    converse,
-    expect,
-    finish,
-    last_request,
-    new_session,
-    press,
-    say,
-    second_tab,
-)
+from tests.web import user
+from tests.web.page import ASK, EDIT, box, button, expect, finish, last_request
 
 
 def row(page, text):
@@ -35,8 +23,8 @@ def replies(page):
 
 def test_like_sessions_forks_and_those_of_other_programs_are_listed_apart(visit, project):
     page, web = visit("One.", "Two.", "Three.")
-    converse(page, "Fix the tests", "Now the parser")
-    say(page, "/fork")
+    user.converse(page, "Fix the tests", "Now the parser")
+    user.say(page, "/fork")
     expect(page.locator(".session")).to_have_count(2)
     assert run_program(project, *model_flags(web.provider), "-p", "Fix the tests").returncode == 0
     expect(page.locator(".session")).to_have_count(3)
@@ -47,16 +35,16 @@ def test_like_sessions_forks_and_those_of_other_programs_are_listed_apart(visit,
 
 def test_a_session_is_renamed_and_deleted(visit, project):
     page, web = visit("One.", "Two.")
-    converse(page, "First")
-    new_session(page)
-    converse(page, "Second")
-    press(row(page, "First"), "Rename or delete")
+    user.converse(page, "First")
+    user.new_session(page)
+    user.converse(page, "Second")
+    user.press(row(page, "First"), "Rename or delete")
     page.keyboard.type("Parser work\n")
     expect(page.locator(".session .title")).to_have_text(["Second", "Parser work"])
     page.on("dialog", lambda dialog: dialog.accept())
     for title in ("Parser work", "Second"):
-        press(row(page, title), "Rename or delete")
-        press(page, "Delete")
+        user.press(row(page, title), "Rename or delete")
+        user.press(page, "Delete")
         expect(row(page, title)).to_have_count(0)
     expect(page.locator("#welcome")).to_be_visible()
     assert list(project.glob(".nanocode/sessions/*.jsonl")) == []
@@ -64,21 +52,21 @@ def test_a_session_is_renamed_and_deleted(visit, project):
 
 def test_another_session_is_shown_during_a_turn_and_goes_on_after_it(visit):
     page, web = visit("One.", EDIT, "Edited.", "Again.", flags=ASK)
-    converse(page, "First")
-    new_session(page)
-    say(page, "Second")
+    user.converse(page, "First")
+    user.new_session(page)
+    user.say(page, "Second")
     expect(page.locator(".question")).to_be_visible()
     choose(page, "First")
     expect(replies(page)).to_have_text(["One."])
     expect(page.locator("#away")).to_contain_text("“Second” is waiting for your answer")
-    say(page, "More of the first")
+    user.say(page, "More of the first")
     expect(page.locator("#problem")).to_contain_text("Not sent")
     page.reload()
     expect(replies(page)).to_have_text(["One."])
-    press(second_tab(page, web), "Approve")
+    user.press(user.second_tab(page, web), "Approve")
     expect(page.locator("#away")).to_contain_text("has ended")
     assert "More of the first" not in last_request(web)
-    press(page, "Send")
+    user.press(page, "Send")
     expect(replies(page)).to_have_text(["One.", "Again."])
     assert "More of the first" in last_request(web) and "Second" not in last_request(web)
 
@@ -86,39 +74,39 @@ def test_another_session_is_shown_during_a_turn_and_goes_on_after_it(visit):
 def test_a_new_session_during_a_turn_leaves_it_running_and_undeleted(visit):
     go_on = threading.Event()
     page, web = visit(Reply("Done.", hold=go_on))
-    say(page, "First")
+    user.say(page, "First")
     wait_until(web.provider.holding.is_set)
-    new_session(page)
+    user.new_session(page)
     expect(page.locator("#away")).to_contain_text("A turn is running in “First”")
     page.keyboard.press("Escape")
     page.on("dialog", lambda dialog: dialog.accept())
-    press(page, "Rename or delete")
-    press(page, "Delete")
+    user.press(page, "Rename or delete")
+    user.press(page, "Delete")
     expect(page.locator("#manage-problem")).to_contain_text("Stop it first")
     page.keyboard.press("Escape")
-    press(page, "Go back")
+    user.press(page, "Go back")
     go_on.set()
     expect(replies(page)).to_have_text(["Done."])
 
 
 def test_a_session_that_another_program_holds_is_copied_only_on_request(visit):
     holder, _ = visit("One.")
-    converse(holder, "First")
+    user.converse(holder, "First")
     page, web = visit()
     for _ in range(2):
         choose(page, "First")
         expect(page.locator("#away")).to_contain_text("Another nanocode")
     expect(replies(page)).to_have_text(["One."])
     assert len(web.state()["facts"]["sessions"]) == 1
-    press(page, "Continue in a copy")
+    user.press(page, "Continue in a copy")
     expect(page.locator(".item-notice")).to_contain_text("this is a copy")
     expect(page.locator(".session")).to_have_count(2)
 
 
 def test_notices_and_totals_outlive_a_switch(visit):
     page, _ = visit("Seen.")
-    converse(page, "See @sum.py")
-    new_session(page)
+    user.converse(page, "See @sum.py")
+    user.new_session(page)
     choose(page, "See")
     finish(page)
     expect(page.locator(".item-notice")).to_have_text("Attached sum.py.")
@@ -126,19 +114,19 @@ def test_notices_and_totals_outlive_a_switch(visit):
 
 def test_a_rewind_is_refused_once_another_tab_has_changed_session(visit):
     page, web = visit("One.", "Two.", "Three.", "Four.")
-    converse(page, "First", "Second")
+    user.converse(page, "First", "Second")
     page.locator(".turn", has_text="First").click()
-    tab = second_tab(page, web)
-    new_session(tab)
-    converse(tab, "Third", "Fourth")
-    press(page, "Conversation and files")
+    tab = user.second_tab(page, web)
+    user.new_session(tab)
+    user.converse(tab, "Third", "Fourth")
+    user.press(page, "Conversation and files")
     expect(page.locator("#problem")).to_contain_text("another session")
     expect(tab.locator(".turn.current")).to_have_text(["Third", "Fourth"])
 
 
 def test_a_double_click_on_undo_takes_back_one_turn(visit):
     page, _ = visit("One.", "Two.")
-    converse(page, "First", "Second")
+    user.converse(page, "First", "Second")
     button(page, "Undo").evaluate("undo => { undo.click(); undo.click(); }")
     expect(page.locator(".item-info")).to_contain_text("Undid: Second")
     expect(page.locator(".turn.current")).to_have_text(["First"])
@@ -148,22 +136,22 @@ def test_a_double_click_on_undo_takes_back_one_turn(visit):
 def test_redo_is_enabled_just_when_it_would_work(visit):
     page, _ = visit("One.", "Two.", "Three.")
     redo = button(page, "Redo")
-    converse(page, "First", "Second")
+    user.converse(page, "First", "Second")
     expect(redo).to_be_disabled()
-    press(page, "Undo")
+    user.press(page, "Undo")
     expect(redo).to_be_enabled()
-    say(page, "Third")
+    user.say(page, "Third")
     finish(page)
     expect(redo).to_be_disabled()
-    say(page, "/rewind 3")
+    user.say(page, "/rewind 3")
     expect(redo).to_be_enabled()
 
 
 def test_a_session_is_found_and_opened_by_keyboard(visit):
     page, _ = visit("One.", "Two.")
-    converse(page, "Parser work")
-    new_session(page)
-    converse(page, "Something else")
+    user.converse(page, "Parser work")
+    user.new_session(page)
+    user.converse(page, "Something else")
     page.keyboard.press("Control+k")
     page.keyboard.type("pars")
     expect(page.locator(".session")).to_have_count(1)
@@ -176,7 +164,7 @@ def test_a_session_is_found_and_opened_by_keyboard(visit):
 
 def test_the_keyboard_keeps_its_place_after_a_rename_or_a_deletion(visit):
     page, _ = visit("One.")
-    converse(page, "Parser work")
+    user.converse(page, "Parser work")
     button(page, "Rename or delete").press("Enter")
     page.keyboard.type("Lexer\n")
     expect(page.locator(".session .title")).to_have_text("Lexer")
@@ -190,21 +178,21 @@ def test_the_keyboard_keeps_its_place_after_a_rename_or_a_deletion(visit):
 
 def test_retries_share_their_requests_row_which_leads_to_their_end(visit):
     page, _ = visit(HttpError(401, "Bad key"), HttpError(401, "Bad key"), "Fixed.", "Tested.")
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     for failures in (1, 2):
         expect(page.locator(".item-error")).to_have_count(failures)
-        say(page, "/retry")
+        user.say(page, "/retry")
     finish(page)
-    say(page, "Test it")
+    user.say(page, "Test it")
     finish(page, 2)
     expect(page.locator(".turn")).to_have_text(["Fix add", "Test it"])
     page.locator(".turn").first.click()
-    press(page, "Conversation only")
+    user.press(page, "Conversation only")
     expect(replies(page)).to_have_text(["Fixed."])
 
 
 def test_a_message_comes_back_from_the_history_as_typed_without_its_attachment(visit):
     page, _ = visit("One.", "Two.")
-    converse(page, "Explain @sum.py", "Again")
-    press(page, "Undo")
+    user.converse(page, "Explain @sum.py", "Again")
+    user.press(page, "Undo")
     expect(page.locator(".item-user")).to_have_text(["Explain @sum.py"])

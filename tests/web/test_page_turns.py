@@ -9,20 +9,8 @@ from support import wait_until
 from web_client import calls
 
 from tests.network.commands import needs_supervisor
-from tests.web.page import (
-    ASK,
-    BROKEN,
-    EDIT,
-    PHONE,
-    button,
-    converse,
-    expect,
-    finish,
-    last_request,
-    new_session,
-    press,
-    say,
-)
+from tests.web import user
+from tests.web.page import ASK, BROKEN, EDIT, PHONE, button, expect, finish, last_request
 
 LAST_LINE_IS_IN_VIEW = """box => {
     const text = document.createRange();
@@ -39,7 +27,7 @@ def test_plan_picked_in_mid_reply_holds_and_breaks_no_text(visit, project):
     go_on = threading.Event()
     reply = Reply("I will now edit the file.", calls=EDIT.calls, hold_midway=go_on, midway=2)
     page, _ = visit(reply, "Planned.")
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     expect(page.locator(".item-text")).to_contain_text("I will")
     page.get_by_label("Mode", exact=True).select_option("plan")
     expect(page.locator(".item-info")).to_have_text("Mode: plan")
@@ -53,11 +41,11 @@ def test_plan_picked_in_mid_reply_holds_and_breaks_no_text(visit, project):
 def test_a_plan_ends_with_an_offer_to_carry_it_out(visit, project):
     plan = calls("write", path="PLAN.md", content="Add.")
     page, _ = visit(plan, "Planned.", EDIT, "Done.", flags=["--mode", "plan"])
-    say(page, "Plan it")
+    user.say(page, "Plan it")
     expect(page.locator(".question h2")).to_contain_text("Carry out this plan")
     expect(page.locator("#send")).to_have_text("Send")
     expect(page.get_by_placeholder("Or say what to change")).to_be_visible()
-    press(page, "Yes")
+    user.press(page, "Yes")
     finish(page, 2)
     expect(page.get_by_label("Mode", exact=True)).to_have_value("act")
     assert "a + b" in (project / "sum.py").read_text()
@@ -69,16 +57,16 @@ def test_a_plan_ends_with_an_offer_to_carry_it_out(visit, project):
 )
 def test_a_grant_is_shown_in_later_sessions_and_can_be_taken_back(visit, choice, how_long):
     page, _ = visit(EDIT, "Done.", calls("write", path="new.py", content="x"), flags=ASK)
-    say(page, "Fix add")
-    press(page, choice)
+    user.say(page, "Fix add")
+    user.press(page, choice)
     finish(page)
-    new_session(page)
-    press(page, "Always allowed: edits")
+    user.new_session(page)
+    user.press(page, "Always allowed: edits")
     expect(page.locator("#grants-list")).to_contain_text(how_long)
-    press(page, "Take back")
+    user.press(page, "Take back")
     expect(page.locator("#grants-list")).to_be_empty()
     page.keyboard.press("Escape")
-    say(page, "Write one")
+    user.say(page, "Write one")
     expect(page.locator(".question h2")).to_have_text("Change new.py?")
 
 
@@ -87,9 +75,9 @@ def test_a_host_is_allowed_once_or_for_the_project(visit):
     page, web = visit()
     fetch = f"import urllib.request as web; print(web.urlopen('{web.provider.url}/v1/models').status)"
     web.provider.script += [calls("bash", command=f'{sys.executable} -c "{fetch}"'), "Done."]
-    say(page, "Fetch")
+    user.say(page, "Fetch")
     expect(page.locator(".question button")).to_have_text(["Deny", "Always in this project", "Allow once"])
-    press(page, "Always in this project")
+    user.press(page, "Always in this project")
     finish(page)
     expect(page.locator(".item-tool .output")).to_have_text("200")
     expect(page.locator("#show-grants")).to_contain_text("Always allowed: host")
@@ -98,11 +86,11 @@ def test_a_host_is_allowed_once_or_for_the_project(visit):
 def test_a_job_is_shown_with_its_output_and_can_be_stopped(visit, project):
     serve = "(until [ -e go ]; do sleep 0.05; done; echo listening | tr a-z A-Z; sleep 600) &"
     page, _ = visit(calls("bash", command=serve), "Started.")
-    converse(page, "Serve")
-    press(page, "1 job running")
+    user.converse(page, "Serve")
+    user.press(page, "1 job running")
     (project / "go").touch()
     expect(page.locator("#jobs .output")).to_have_text("LISTENING")
-    press(page, "Stop job")
+    user.press(page, "Stop job")
     expect(page.locator("#jobs-list")).to_be_empty()
     expect(page.locator(".item-notice")).to_contain_text("A background job has ended")
 
@@ -115,22 +103,22 @@ def test_without_undo_its_buttons_are_gone_and_a_question_may_have_several_lines
         "    app.command('sweep', lambda *_: str(app.confirm('These changed:\\n  a.py\\nTake it back?')))\n"
     )
     page, _ = visit(EDIT, "Done.", flags=["--trust"])
-    converse(page, "Fix add")
+    user.converse(page, "Fix add")
     expect(button(page, "Undo").or_(button(page, "Changes"))).to_have_count(0)
-    say(page, "/sweep")
+    user.say(page, "/sweep")
     expect(page.locator(".question pre")).to_have_text("These changed:\n  a.py")
     expect(page.locator(".question h2")).to_have_text("Take it back?")
-    press(page, "No")
+    user.press(page, "No")
     expect(page.locator(".item-info")).to_have_text("False")
 
 
 def test_a_stopped_reply_is_marked_as_discarded(visit):
     page, web = visit(Reply("Half of an answer", hold_midway=threading.Event()), "No.")
-    say(page, "Explain")
+    user.say(page, "Explain")
     expect(page.locator(".item-text")).to_have_text("Half of an answer")
-    press(page, "Stop")
+    user.press(page, "Stop")
     expect(page.locator(".item-text.discarded")).to_have_text("Half of an answer")
-    converse(page, "Did you say something?")
+    user.converse(page, "Did you say something?")
     assert "Half" not in last_request(web)
 
 
@@ -139,8 +127,8 @@ def test_changes_lists_each_file_whatever_the_size_of_a_lock_file(visit, project
     (project / "gone.txt").write_text("gone\n")
     work = "seq -f 'package-%.0f' 90000 > a.lock; mv old.txt new.txt; rm gone.txt; printf '\\0' > logo.bin"
     page, _ = visit(calls("bash", command=work), "Done.", EDIT, "Done.")
-    converse(page, "Change them", "Fix add")
-    press(page, "Changes")
+    user.converse(page, "Change them", "Fix add")
+    user.press(page, "Changes")
     files = page.locator("#changes .change")
     expect(files.locator(".file")).to_have_text(
         ["a.lock", "gone.txt", "logo.bin", "old.txt → new.txt", "sum.py"]
@@ -158,7 +146,7 @@ def test_changes_lists_each_file_whatever_the_size_of_a_lock_file(visit, project
 def test_long_output_shows_its_end_and_holds_still_while_it_is_read(visit, project):
     wait = "until [ -e go ]; do sleep 0.05; done"
     page, _ = visit(calls("bash", command=f"seq 200; {wait}; seq 201 400; echo FAILED; exit 1"), "It fails.")
-    say(page, "Test")
+    user.say(page, "Test")
     output = page.locator(".item-tool .output")
     expect(output).to_contain_text("200")
     assert output.evaluate(LAST_LINE_IS_IN_VIEW)
@@ -176,7 +164,7 @@ def test_the_conversation_stays_where_it_is_read(visit):
     go_on = threading.Event()
     lines = "".join(f"Line {number}\n\n" for number in range(100))
     page, _ = visit(Reply(f"{lines}End", piece=400, hold_midway=go_on, midway=3))
-    say(page, "Explain")
+    user.say(page, "Explain")
     expect(page.get_by_text("Line 80")).to_be_visible()
     page.get_by_text("Line 80").hover()
     page.mouse.wheel(0, -9000)
@@ -184,14 +172,14 @@ def test_the_conversation_stays_where_it_is_read(visit):
     go_on.set()
     finish(page)
     expect(page.locator(".item-user")).to_be_in_viewport()
-    press(page, "↓ Latest")
+    user.press(page, "↓ Latest")
     expect(page.locator(".item-summary")).to_be_in_viewport()
 
 
 def test_a_long_approval_names_its_file_beside_the_buttons(visit):
     page, _ = visit(calls("write", path="long.txt", content="line\n" * 300), flags=ASK)
     page.set_viewport_size(PHONE)
-    say(page, "Write")
+    user.say(page, "Write")
     for line in (page.locator(".question .line").last, page.locator(".question .line").nth(100)):
         line.scroll_into_view_if_needed()
         expect(page.get_by_text("Change long.txt?")).to_be_in_viewport(ratio=0.9)
@@ -203,20 +191,20 @@ def test_a_command_can_be_read_at_phone_width(visit):
         calls("bash", command="true --with --many --more --words --than --fit --on --a --line"), "Ok."
     )
     page.set_viewport_size(PHONE)
-    converse(page, "Run")
+    user.converse(page, "Run")
     assert page.locator(".item-tool .subject").evaluate("node => node.scrollWidth <= node.clientWidth")
 
 
 def test_a_sub_agents_edit_has_its_diff(visit):
     page, _ = visit(calls("task", prompt="Fix it."), EDIT, "Fixed.", "Done.")
-    converse(page, "Delegate")
+    user.converse(page, "Delegate")
     expect(page.locator(".item-tool.nested.done .added .code")).to_have_text("    return a + b")
 
 
 def test_bare_addresses_task_lists_and_code_are_rendered(visit):
     pytest.importorskip("pygments")
     page, _ = visit("See https://a.example/x_(y).\n\n- [x] done\n- [ ] open\n\n```python\nreturn 'a'\n```")
-    converse(page, "Show")
+    user.converse(page, "Show")
     expect(page.locator(".item-text a")).to_have_attribute("href", "https://a.example/x_(y)")
     expect(page.locator(".item-text li")).to_have_text(["done", "open"])
     assert [one.is_checked() for one in page.get_by_role("checkbox").all()] == [True, False]
@@ -225,7 +213,7 @@ def test_bare_addresses_task_lists_and_code_are_rendered(visit):
 
 def test_the_starting_model_stays_in_the_picker(visit):
     page, web = visit()
-    say(page, "/model custom/other")
+    user.say(page, "/model custom/other")
     expect(page.get_by_label("Model")).to_have_value("custom/other")
     page.get_by_label("Model").select_option("custom/test-model")
     wait_until(lambda: web.state()["facts"]["model"] == "custom/test-model")
@@ -239,7 +227,7 @@ def test_the_picker_shows_a_models_own_name_under_its_provider(visit):
 def test_an_approval_can_be_reached_at_once_but_not_answered(visit, project):
     page, _ = visit(EDIT, "Done.", flags=ASK)
     page.evaluate(HOLD_THE_GUARD)
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     expect(button(page, "Approve")).to_be_disabled()
     page.keyboard.press("Shift+Tab")
     page.keyboard.press("Enter")
@@ -254,7 +242,7 @@ def test_an_approval_can_be_reached_at_once_but_not_answered(visit, project):
 def test_tries_in_a_row_share_a_notice(visit):
     busy = HttpError(503, {"error": {"message": "busy"}}, {"retry-after": "0"})
     page, _ = visit(busy, Reply("Half", fault="cut"), calls("read", path="sum.py"), busy, "Done.")
-    converse(page, "Look")
+    user.converse(page, "Look")
     expect(page.locator(".item-notice")).to_contain_text(["Try 3", "Try 2"])
     expect(page.locator(".item-notice")).to_have_count(2)
 
@@ -263,32 +251,32 @@ def test_the_check_in_force_is_named(visit):
     page, _ = visit(flags=["--until", "make <b>test"])
     expect(page.locator("#check")).to_have_text("Until: make <b>test")
     page.set_viewport_size(PHONE)
-    say(page, f"/until {'long ' * 40}")
+    user.say(page, f"/until {'long ' * 40}")
     expect(page.locator("#check")).to_contain_text("long")
     assert page.locator("#show-grants").evaluate("chip => chip.scrollWidth <= chip.clientWidth")
-    say(page, "/until true")
+    user.say(page, "/until true")
     expect(page.locator("#check")).to_have_text("Until: true")
-    say(page, "/until off")
+    user.say(page, "/until off")
     expect(page.locator("#check")).to_be_hidden()
 
 
 def test_a_command_is_shown_in_full_just_once(visit):
     page, _ = visit(calls("bash", command="echo a", timeout=9), calls("bash", command="cd .\npwd"), "Done.")
-    converse(page, "Run")
+    user.converse(page, "Run")
     expect(page.locator(".item-tool .subject")).to_have_text(["echo a", "cd . …"])
     expect(page.locator(".item-tool dd")).to_have_text(["9", "cd .\npwd"])
 
 
 def test_a_model_picked_in_mid_turn_outlives_a_stop_and_takes_the_retry(visit):
     page, web = visit(Reply(hold=threading.Event()), "Done.")
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     wait_until(web.provider.holding.is_set)
     page.once("dialog", lambda dialog: dialog.accept("custom/other"))
     page.get_by_label("Model").select_option(label="Another model…")
     expect(page.locator("#waiting")).to_contain_text("custom/other")
-    press(page, "Stop")
+    user.press(page, "Stop")
     expect(page.get_by_label("Model")).to_have_value("custom/other")
-    press(page, "Retry")
+    user.press(page, "Retry")
     finish(page)
     assert web.provider.requests[-1]["model"] == "other"
     expect(page.locator("#unsent")).to_be_empty()
@@ -298,9 +286,9 @@ def test_the_offer_shows_the_whole_plan_after_a_small_revision(visit):
     plan = calls("write", path="PLAN.md", content="# Sums\n\n" + "- step\n" * 50 + "- <b>last</b>\n")
     revision = calls("edit", path="PLAN.md", old_text="Sums", new_text="Totals")
     page, _ = visit(plan, "Planned.", revision, "Revised.", flags=["--mode", "plan"])
-    say(page, "Plan it")
+    user.say(page, "Plan it")
     expect(page.locator(".plan h1")).to_have_text("Sums")
-    say(page, "Call them totals")
+    user.say(page, "Call them totals")
     expect(page.locator(".plan h1")).to_have_text("Totals")
     expect(page.locator(".plan li").last).to_have_text("<b>last</b>")
     expect(button(page, "Yes")).to_be_in_viewport()

@@ -7,29 +7,17 @@ import pytest
 from fake_provider import HttpError, Reply
 from support import model_flags, wait_until
 
-from tests.web.page import (
-    ASK,
-    EDIT,
-    box,
-    button,
-    converse,
-    expect,
-    finish,
-    last_request,
-    new_session,
-    press,
-    say,
-    second_tab,
-)
+from tests.web import user
+from tests.web.page import ASK, EDIT, box, button, expect, finish, last_request
 
 
 def test_a_failed_turn_is_retried_without_a_second_message(visit):
     page, web = visit(HttpError(401, "Bad key"), "Done.")
     expect(button(page, "Retry")).to_be_hidden()
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     expect(page.locator(".item-error")).to_contain_text("Bad key")
     page.reload()
-    press(page, "Retry")
+    user.press(page, "Retry")
     finish(page)
     assert last_request(web).count("Fix add") == 1
     expect(page.locator(".item-user")).to_have_text("Fix add")
@@ -38,17 +26,17 @@ def test_a_failed_turn_is_retried_without_a_second_message(visit):
 
 def test_unsent_text_outlives_stop_undo_a_switch_and_a_reload(visit):
     page, web = visit(Reply(hold=threading.Event()))
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     wait_until(web.provider.holding.is_set)
-    say(page, "mind the tests")
+    user.say(page, "mind the tests")
     expect(page.locator("#waiting")).to_contain_text("mind the tests")
     box(page).fill("a draft")
-    press(page, "Stop")
-    press(page, "Undo")
+    user.press(page, "Stop")
+    user.press(page, "Undo")
     expect(page.locator(".item-info")).to_contain_text("Undid")
-    new_session(page)
+    user.new_session(page)
     page.reload()
-    press(page, "Not sent · Edit")
+    user.press(page, "Not sent · Edit")
     expect(box(page)).to_have_value("mind the tests\na draft")
     wait_until(lambda: not web.state()["facts"]["unsent"])
 
@@ -57,17 +45,17 @@ def test_unsent_text_outlives_stop_undo_a_switch_and_a_reload(visit):
 def test_a_message_that_is_not_taken_comes_back(visit, project, text):
     (project / "data.bin").write_bytes(b"\0\1\2")
     page, web = visit()
-    say(page, text)
+    user.say(page, text)
     expect(page.locator(".item-error")).to_be_visible()
     expect(page.locator(".item-user")).to_be_hidden()
-    press(page, "Not sent · Edit")
+    user.press(page, "Not sent · Edit")
     expect(box(page)).to_have_value(text)
     assert web.provider.requests == []
 
 
 def test_a_reason_outlives_a_reload_and_escape_and_an_answer_elsewhere(visit):
     page, web = visit(EDIT, "Done.", flags=ASK)
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     reason = page.get_by_label("Reason for denying")
     reason.fill("Use sum instead")
     page.reload()
@@ -75,14 +63,14 @@ def test_a_reason_outlives_a_reload_and_escape_and_an_answer_elsewhere(visit):
     reason.click()
     page.keyboard.press("Escape")
     expect(box(page)).to_be_focused()
-    press(second_tab(page, web), "Approve")
+    user.press(user.second_tab(page, web), "Approve")
     finish(page)
     expect(box(page)).to_have_value("Use sum instead")
 
 
 def test_a_reason_that_was_sent_does_not_come_back(visit):
     page, web = visit(EDIT, "Left alone.", flags=ASK)
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     page.get_by_label("Reason for denying").fill("Use sum instead")
     page.keyboard.press("Enter")
     finish(page)
@@ -93,23 +81,23 @@ def test_a_reason_that_was_sent_does_not_come_back(visit):
 def test_a_draft_outlives_its_tab_and_a_reload_while_it_is_being_sent(visit):
     page, web = visit()
     page.route("**/api/send", lambda route: None)
-    say(page, "On the way")
+    user.say(page, "On the way")
     expect(box(page)).to_have_value("")
     page.reload()
     expect(box(page)).to_have_value("On the way")
     page.close()
-    expect(box(second_tab(page, web))).to_have_value("On the way")
+    expect(box(user.second_tab(page, web))).to_have_value("On the way")
 
 
 def test_a_closed_tabs_draft_outlives_typing_in_another_and_comes_back_once(visit):
     page, web = visit("One.")
-    tab = second_tab(page, web)
+    tab = user.second_tab(page, web)
     box(tab).fill("Of the second tab")
-    converse(page, "First")
+    user.converse(page, "First")
     box(page).fill("Of the first tab")
     tab.close()
     wait_until(lambda: len(page.evaluate("navigator.locks.query()")["held"]) == 1)
-    tab = second_tab(page, web)
+    tab = user.second_tab(page, web)
     expect(box(tab)).to_have_value("Of the second tab")
     tab.reload()
     expect(box(tab)).to_have_value("Of the second tab")
@@ -119,9 +107,9 @@ def test_a_closed_tabs_draft_outlives_typing_in_another_and_comes_back_once(visi
 
 def test_a_killed_program_is_shown_as_ended_with_the_way_back(visit):
     page, web = visit(Reply(hold=threading.Event()), flags=ASK)
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     wait_until(web.provider.holding.is_set)
-    say(page, "mind the tests")
+    user.say(page, "mind the tests")
     expect(page.locator("#waiting")).to_contain_text("mind the tests")
     session = web.state()["facts"]["session"]
     web.process.kill()
@@ -130,15 +118,15 @@ def test_a_killed_program_is_shown_as_ended_with_the_way_back(visit):
     expect(page.locator("#resume")).to_have_text(f"nanocode --web {flags}")
     expect(page.locator("#status")).to_be_empty()
     expect(button(page, "Stop")).to_be_hidden()
-    press(page, "Not sent · Edit")
+    user.press(page, "Not sent · Edit")
     expect(box(page)).to_have_value("mind the tests")
 
 
 def test_a_waiting_message_outlives_a_restart_on_the_same_port(visit):
     page, web = visit(Reply(hold=threading.Event()))
-    say(page, "Fix add")
+    user.say(page, "Fix add")
     wait_until(web.provider.holding.is_set)
-    say(page, "mind the tests")
+    user.say(page, "mind the tests")
     expect(page.locator("#waiting")).to_contain_text("mind the tests")
     web.process.kill()
     web.process.wait()
@@ -148,7 +136,7 @@ def test_a_waiting_message_outlives_a_restart_on_the_same_port(visit):
 
 def test_the_arrow_keys_bring_back_sent_messages_but_replace_no_draft(visit):
     page, _ = visit("One.", "Two.")
-    converse(page, "First", "Second")
+    user.converse(page, "First", "Second")
     for key, text in [("Up", "Second"), ("Up", "First"), ("Down", "Second"), ("Down", "")]:
         page.keyboard.press(f"Arrow{key}")
         expect(box(page)).to_have_value(text)
@@ -183,7 +171,7 @@ def test_a_pasted_file_joins_the_draft_and_reaches_the_model(visit):
     )
     expect(box(page)).to_have_value(re.compile(r'Explain @".*-\.\._my__crash_\.log" '))
     page.reload()
-    press(page, "Send")
+    user.press(page, "Send")
     finish(page)
     assert "a stack trace" in last_request(web)
 
@@ -196,7 +184,7 @@ def test_the_first_message_may_come_from_the_command_line(visit):
 
 def test_help_names_the_pages_keys_and_every_command(visit):
     page, web = visit()
-    say(page, "/help")
+    user.say(page, "/help")
     dialog = page.get_by_role("dialog")
     expect(dialog).to_contain_text("Shift-Tab")
     expect(dialog).not_to_contain_text(re.compile("Ctrl-[CD]"))

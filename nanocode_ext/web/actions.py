@@ -12,7 +12,7 @@ from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.chat import Chat
 from nanocode_ext.web.markdown import markdown_tree
 from nanocode_ext.web.mentions import matching_paths, save_upload
-from nanocode_ext.web.reading import whole_output
+from nanocode_ext.web.output import whole_output
 
 __all__ = ["ACTIONS", "Refusal", "field"]
 
@@ -83,6 +83,11 @@ def diff(chat: Chat, body: Json) -> Json:
 
 def output(chat: Chat, body: Json) -> Json:
     return {"text": whole_output(chat.agent, field(body, "file", str))}
+
+
+def withdraw(chat: Chat, body: Json) -> None:
+    if not chat.runner.withdraw(field(body, "text", str)):
+        raise UserError("Too late: that message is no longer waiting.")
 
 
 def forget(chat: Chat, body: Json) -> None:
@@ -162,7 +167,7 @@ def kill(chat: Chat, body: Json) -> None:
     chat.jobs.stop(field(body, "job", str))
 
 
-OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, output, forget, paths, choices, upload)
+OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, output, withdraw, forget, paths, choices, upload)
 ACTIONS: dict[str, Callable[[Chat, Json], Json | None]] = {
     f"/api/{action.__name__}": action
     for action in (*OF_THE_OPEN_SESSION, switch, read, rename, delete, revoke, kill)

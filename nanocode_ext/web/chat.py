@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import threading
+import time
 from contextlib import suppress
 
 from nanocode import (
@@ -22,9 +23,8 @@ from nanocode_ext._resume import model_flags
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.jobs import Jobs
 from nanocode_ext.web.markdown import markdown_tree
-from nanocode_ext.web.reading import plan_of
 from nanocode_ext.web.sessions import Sessions, turn_rows
-from nanocode_ext.web.transcript import Transcript
+from nanocode_ext.web.transcript import Transcript, all_messages
 from nanocode_ext.web.view import View
 
 __all__ = ["Chat"]
@@ -103,7 +103,7 @@ class Chat:
         self._line, self._head, self.turn = entry.line, self.agent.session.head, new_id()
         self._first_item = len(self.view.items)
         self._echo = self.view.add("user", text=entry.line) if entry.echo else None
-        self.view.set(busy=True, status="Working", turn=self.turn)
+        self.view.set(busy=True, status="Working", turn=self.turn, started_at=time.time())
 
     def _on_end(self, ending: Ending) -> None:
         if isinstance(ending.error, AgentStop):
@@ -142,6 +142,8 @@ class Chat:
             self.view.set(status="Working", cost=self.agent.usage.cost, usage=dict(self.agent.usage.tokens))
         if kind == "info" and event["kind"] == "diff":
             self.view.add("changes", files=changed_files(self.agent, self._line.endswith(" last")))
+        elif kind == "info" and self._line.startswith("!"):
+            self.view.add("info", text=event["text"], state="from-end")
         elif kind != "info" or self._line.partition(" ")[0] not in SELF_EVIDENT:
             self._transcript.show_event(event)
 
@@ -156,7 +158,7 @@ class Chat:
             if is_switch and (kept := self.sessions.kept_items(session.id, session.head)):
                 self._transcript.show_items(kept)
             else:
-                self._transcript.show_history(session.messages)
+                self._transcript.show_history(all_messages(session.tree(), session.head) or session.messages)
             self._session, self._first_item = session.id, len(view.items)
             for item in recent:
                 if item["kind"] == "notice":
@@ -167,7 +169,7 @@ class Chat:
         waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
         question = self.runner.question
         if question and question.get("takes_text"):  # The offer to carry out a plan.
-            question = {**question, "plan": markdown_tree(plan_of(self.agent))}
+            question = {**question, "plan": markdown_tree(question["detail"])}
         self.view.set(busy=self.runner.is_busy, question=question, waiting=waiting, mode=self.agent.mode)
         self._publish_grants()
 

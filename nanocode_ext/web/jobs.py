@@ -36,9 +36,6 @@ class Jobs:
         self.publish()
 
     def _running(self) -> list[Json]:
-        """What a command starts is no job until that command has returned."""
-        shell = self._agent.workspace.shell
-        if not (self._extension and shell.has_scratch):
+        if not (self._extension and self._agent.workspace.shell.has_scratch):
             return []
-        at_work = {job.mark for job in list(shell.jobs.values()) if job.process.returncode is None}
-        return [job for job in self._extension.list_jobs(self._agent) if job["mark"] not in at_work]
+        return list(self._extension.list_jobs(self._agent))

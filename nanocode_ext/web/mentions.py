@@ -10,10 +10,11 @@ import tempfile
 
 from nanocode import Agent, walk
 
-__all__ = ["matching_paths", "save_upload"]
+__all__ = ["matching_paths", "save_upload", "without_upload_folders"]
 
 LOOKED_AT = 30_000
 OFFERED = 20
+UPLOAD = re.compile(r'@"[^"\n]*[/\\]nanocode-\w+[/\\]\w+-([\w.-]+)"')
 
 
 def matching_paths(agent: Agent, part: str) -> list[str]:
@@ -35,3 +36,8 @@ def save_upload(agent: Agent, name: str, data: bytes) -> str:
     with open(handle, "wb") as file:
         file.write(data)
     return path
+
+
+def without_upload_folders(title: str) -> str:
+    """Or all sessions that begin with a pasted screenshot would be listed by a temporary folder's name."""
+    return UPLOAD.sub(r"@\1", title)

@@ -6,8 +6,9 @@ import functools
 import threading
 from pathlib import Path
 
-from nanocode import Json, Session, SessionStore, Tree, UserError
-from nanocode_ext.web.transcript import Transcript
+from nanocode import Json, SessionStore, Tree, UserError, one_line
+from nanocode_ext.web.mentions import without_upload_folders
+from nanocode_ext.web.transcript import Transcript, all_messages
 from nanocode_ext.web.view import View
 
 __all__ = ["Sessions", "turn_rows"]
@@ -67,9 +68,8 @@ class Sessions:
     def read(self, session_id: str) -> list[Json]:
         self.check(session_id)
         tree = Tree(self._store.best_copy(f"{session_id}.jsonl").read_bytes().split(b"\n"))
-        session, view = Session(None, warn=lambda text: None), View()
-        session.load(tree, tree.head)
-        Transcript(view).show_history(session.messages)
+        view = View()
+        Transcript(view).show_history(all_messages(tree, tree.head))
         return [dict(item) for item in self.kept_items(session_id, tree.head) or view.items]
 
 
@@ -81,14 +81,20 @@ def turn_rows(tree: Tree) -> list[Json]:
         if turn["prompt"] == "/retry" and goes_on and not turn["branches_off"]:
             rows[-1] |= {"id": turn["id"], "number": turn["number"]}
         else:
-            rows.append({**turn, "prompt": turn["prompt"][:200], "title": turn["title"][:200]})
+            rows.append({**turn, "prompt": turn["prompt"][:200], "title": short(turn["title"])})
     return rows
 
 
 def row_of(listed: Json) -> Json:
     prompts = prompts_in(Path(listed["path"]), listed["time"])
     about = {name: listed[name] for name in ("id", "time", "title")}
-    return {**about, "turns": len(prompts), "latest": prompts[-1] if len(prompts) > 1 else ""}
+    if prompts and about["title"] == one_line(prompts[0]):  # It has not been renamed.
+        about["title"] = one_line(short(prompts[0]))
+    return {**about, "turns": len(prompts), "latest": short(prompts[-1]) if len(prompts) > 1 else ""}
+
+
+def short(prompt: str) -> str:
+    return without_upload_folders(prompt)[:200]
 
 
 @functools.lru_cache(2 * LISTED)
@@ -99,4 +105,4 @@ def prompts_in(log: Path, changed_at: float) -> list[str]:
             tree = Tree(line for line in file if b'"turn"' in line[:200])
         except UserError:  # A newer nanocode wrote it, as its title says.
             return []
-    return [tree.title(turn)[:200] for turn in tree.turns if turn.get("prompt") != "/retry"]
+    return [tree.title(turn)[:500] for turn in tree.turns if turn.get("prompt") != "/retry"]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from nanocode import Event, Json, Message, has_failed
+from nanocode import Event, Json, Message, Tree, has_failed
 from nanocode_ext.web.view import View
 
-__all__ = ["Transcript"]
+__all__ = ["Transcript", "all_messages"]
 
 
 class Transcript:
@@ -116,7 +116,7 @@ class Transcript:
         if done.get("remark"):
             self._view.add("notice", text=done["remark"])
         if done["steps"]:
-            figures = {name: done[name] for name in ("files", "usage", "cost", "window_used")}
+            figures = {name: done[name] for name in ("files", "usage", "cost", "window_used", "answer")}
             self._view.add("summary", **figures)
 
     def _add_message(self, message: Message) -> None:
@@ -130,6 +130,19 @@ class Transcript:
         elif "mode" not in message:
             text = message.get("typed") or message["content"]
             self._view.add("note" if message.get("note") else "user", text=text)
+
+
+def all_messages(tree: Tree, tip: str | None) -> list[Message]:
+    """A branch as it happened. What was compacted stays, and the notes that replaced it come after it."""
+    messages: list[Message] = []
+    for entry in tree.branch(tip):
+        if entry["type"] == "message":
+            messages.append(entry["message"])
+        elif entry["type"] == "context" and not messages:
+            messages += entry["messages"]
+        elif entry["type"] == "context":
+            messages += [one for one in entry["messages"][:1] if "carried" in one and one not in messages]
+    return messages
 
 
 def outcome_of(details: Json) -> str:

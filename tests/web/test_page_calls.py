@@ -5,7 +5,30 @@ from pathlib import Path
 from web_client import calls
 
 from tests.web import user
-from tests.web.page import EDIT, button, expect, last_request
+from tests.web.page import EDIT, button, expect, finish, last_request
+
+LAST_LINE_IS_IN_VIEW = """box => {
+    const text = document.createRange();
+    text.selectNodeContents(box);
+    return text.getBoundingClientRect().bottom <= box.getBoundingClientRect().bottom;
+}"""
+
+
+def test_long_output_shows_its_end_and_holds_still_while_it_is_read(visit, project):
+    wait = "until [ -e go ]; do sleep 0.05; done"
+    page, _ = visit(calls("bash", command=f"seq 200; {wait}; seq 201 400; echo FAILED; exit 1"), "It fails.")
+    user.say(page, "Test")
+    output = page.locator(".item-tool .output")
+    expect(output).to_contain_text("200")
+    assert output.evaluate(LAST_LINE_IS_IN_VIEW)
+    output.evaluate("box => box.scrollBy(0, -500)")
+    (project / "go").touch()
+    finish(page)
+    expect(page.locator(".item-tool .size")).to_have_text("exit 1")
+    assert not output.evaluate(LAST_LINE_IS_IN_VIEW) and output.inner_text().endswith("200")
+    output.evaluate("box => box.scrollBy(0, 500)")
+    expect(output).to_contain_text("FAILED")
+    assert output.evaluate(LAST_LINE_IS_IN_VIEW)
 
 
 def test_output_that_was_cut_for_the_model_opens_whole_while_it_is_kept(visit):
@@ -53,3 +76,11 @@ def test_a_changed_line_marks_the_words_that_differ(visit):
     user.converse(page, "Fix add")
     expect(page.locator(".removed mark")).to_have_text(["-", "add"])
     expect(page.locator(".added mark")).to_have_text(["+", "adds"])
+
+
+def test_the_users_own_long_output_shows_its_end_and_leaves_its_command_in_view(visit):
+    page, _ = visit()
+    user.say(page, "!seq 300")
+    expect(page.locator(".item-info")).to_contain_text("299 300")
+    assert page.locator(".item-info").evaluate(LAST_LINE_IS_IN_VIEW)
+    expect(page.locator(".item-user")).to_be_in_viewport()

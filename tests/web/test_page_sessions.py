@@ -196,3 +196,26 @@ def test_a_message_comes_back_from_the_history_as_typed_without_its_attachment(v
     user.converse(page, "Explain @sum.py", "Again")
     user.press(page, "Undo")
     expect(page.locator(".item-user")).to_have_text(["Explain @sum.py"])
+
+
+def test_compacted_turns_can_still_be_read_after_an_undo(visit):
+    page, web = visit("One. " * 900, "Two.", "The notes.", "Three.")
+    user.converse(page, "First", "Second")
+    user.say(page, "/compact")
+    expect(page.locator(".item-notice")).to_contain_text("Compacted")
+    user.say(page, "Third")
+    finish(page, 3)
+    assert "One. One." not in last_request(web)
+    user.press(page, "Undo")
+    expect(page.locator(".item-user")).to_have_text(["First", "Second"])
+    expect(page.locator(".item-note")).to_contain_text(["The notes."])
+
+
+def test_escape_ends_a_search_for_a_session(visit):
+    page, _ = visit("One.")
+    user.converse(page, "First")
+    page.keyboard.press("Control+k")
+    page.keyboard.type("nothing")
+    expect(page.locator(".session")).to_have_count(0)
+    page.keyboard.press("Escape")
+    expect(page.locator(".session")).to_have_count(1)

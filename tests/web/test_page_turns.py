@@ -12,11 +12,6 @@ from tests.network.commands import needs_supervisor
 from tests.web import user
 from tests.web.page import ASK, BROKEN, EDIT, PHONE, button, expect, finish, last_request
 
-LAST_LINE_IS_IN_VIEW = """box => {
-    const text = document.createRange();
-    text.selectNodeContents(box);
-    return text.getBoundingClientRect().bottom <= box.getBoundingClientRect().bottom;
-}"""
 HOLD_THE_GUARD = """() => {
     const later = setTimeout;
     window.setTimeout = (run, wait) => (wait === 500 ? (window.endGuard = run) : later(run, wait));
@@ -143,23 +138,6 @@ def test_changes_lists_each_file_whatever_the_size_of_a_lock_file(visit, project
     expect(files.locator(".file")).to_have_text(["sum.py"])
 
 
-def test_long_output_shows_its_end_and_holds_still_while_it_is_read(visit, project):
-    wait = "until [ -e go ]; do sleep 0.05; done"
-    page, _ = visit(calls("bash", command=f"seq 200; {wait}; seq 201 400; echo FAILED; exit 1"), "It fails.")
-    user.say(page, "Test")
-    output = page.locator(".item-tool .output")
-    expect(output).to_contain_text("200")
-    assert output.evaluate(LAST_LINE_IS_IN_VIEW)
-    output.evaluate("box => box.scrollBy(0, -500)")
-    (project / "go").touch()
-    finish(page)
-    expect(page.locator(".item-tool .size")).to_have_text("exit 1")
-    assert not output.evaluate(LAST_LINE_IS_IN_VIEW) and output.inner_text().endswith("200")
-    output.evaluate("box => box.scrollBy(0, 500)")
-    expect(output).to_contain_text("FAILED")
-    assert output.evaluate(LAST_LINE_IS_IN_VIEW)
-
-
 def test_the_conversation_stays_where_it_is_read(visit):
     go_on = threading.Event()
     lines = "".join(f"Line {number}\n\n" for number in range(100))
@@ -283,12 +261,37 @@ def test_a_model_picked_in_mid_turn_outlives_a_stop_and_takes_the_retry(visit):
 
 
 def test_the_offer_shows_the_whole_plan_after_a_small_revision(visit):
-    plan = calls("write", path="PLAN.md", content="# Sums\n\n" + "- step\n" * 50 + "- <b>last</b>\n")
+    plan = calls("write", path="PLAN.md", content="# Sums\n\n" + "- [ ] step\n" * 50 + "- <b>last</b>\n")
     revision = calls("edit", path="PLAN.md", old_text="Sums", new_text="Totals")
-    page, _ = visit(plan, "Planned.", revision, "Revised.", flags=["--mode", "plan"])
+    page, web = visit(plan, "Planned.", revision, "Revised.", flags=["--mode", "plan"])
     user.say(page, "Plan it")
     expect(page.locator(".plan h1")).to_have_text("Sums")
     user.say(page, "Call them totals")
     expect(page.locator(".plan h1")).to_have_text("Totals")
     expect(page.locator(".plan li").last).to_have_text("<b>last</b>")
-    expect(button(page, "Yes")).to_be_in_viewport()
+    expect(button(page, "No")).to_be_in_viewport()
+    user.press(page, "No")
+    wait_until(lambda: not web.state()["facts"]["busy"])
+    expect(page.locator(".item-user")).to_have_text(["Plan it", "Call them totals"])
+
+
+def test_a_running_turn_shows_its_age_also_after_a_reload(visit):
+    page, web = visit(Reply(hold=threading.Event()))
+    user.say(page, "Fix add")
+    wait_until(web.provider.holding.is_set)
+    page.clock.set_fixed_time(web.state()["facts"]["started_at"] + 75.5)
+    page.reload()
+    expect(page.locator("#clock")).to_have_text("1 min 15 s")
+    user.press(page, "Stop")
+    expect(page.locator("#clock")).to_be_empty()
+
+
+def test_a_long_reply_is_paged_from_the_box_and_copied_as_markdown(visit):
+    reply = "\n".join(f"- **step** {number}" for number in range(100))
+    page, _ = visit(reply)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    user.converse(page, "List them")
+    page.keyboard.press("PageUp")
+    expect(page.locator(".item-summary")).not_to_be_in_viewport()
+    user.press(page, "Copy reply")
+    wait_until(lambda: page.evaluate("navigator.clipboard.readText()") == reply)

@@ -206,3 +206,39 @@ def test_a_commands_argument_is_offered_but_enter_takes_none_unasked(visit):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_label("Mode", exact=True)).to_have_value("plan")
+
+
+@pytest.mark.parametrize("text", ["mind teh tests", "/remember teh tests"])
+def test_a_waiting_message_can_be_taken_back(visit, text):
+    go_on = threading.Event()
+    page, web = visit(Reply("Done.", hold=go_on))
+    user.say(page, "Fix add")
+    wait_until(web.provider.holding.is_set)
+    user.say(page, text)
+    user.press(page, "Edit")
+    expect(box(page)).to_have_value(text)
+    go_on.set()
+    finish(page)
+    expect(page.locator(".item-user, .item-unsent")).to_have_text(["Fix add"])
+
+
+def test_typing_reaches_the_box_from_a_button_and_does_not_press_it(visit):
+    page, web = visit(EDIT, flags=ASK)
+    user.say(page, "Fix add")
+    expect(button(page, "Approve")).to_be_enabled()
+    button(page, "Approve").focus()
+    page.keyboard.type("no, wait")
+    expect(box(page)).to_have_value("no, wait")
+    assert web.state()["facts"]["question"]
+
+
+def test_a_picked_file_reaches_the_model_and_is_listed_by_its_own_name(visit):
+    page, web = visit("Read.")
+    with page.expect_file_chooser() as chooser:
+        user.press(page, "Attach a file")
+    chooser.value.set_files({"name": "log.txt", "mimeType": "text/plain", "buffer": b"disk full"})
+    expect(box(page)).to_have_value(re.compile("log.txt"))
+    page.keyboard.press("Enter")
+    finish(page)
+    assert "disk full" in last_request(web)
+    expect(page.locator("#sessions .title")).to_have_text(["@log.txt", "@log.txt"])

@@ -2,6 +2,7 @@
 
 import { enter, follow } from "./api.js";
 import { startChanges } from "./changes.js";
+import { showClock } from "./clock.js";
 import { startComposer } from "./composer.js";
 import { showControls, startControls } from "./controls.js";
 import { byId } from "./dom.js";
@@ -33,6 +34,7 @@ function start() {
 onFacts((changed) => {
   for (const show of [showControls, showSessions, showReading, showQuestion, showPending, showStanding])
     show(changed);
+  showClock();
   markAsked(facts.question?.id);
   const shown = byId(facts.reading ? "reading" : "transcript");
   byId("welcome").hidden = Boolean(

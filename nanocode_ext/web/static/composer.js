@@ -4,7 +4,7 @@ import { onCompletionKey, suggest } from "./completion.js";
 import { byId } from "./dom.js";
 import { adoptDrafts, keepDraft, ownDraft } from "./drafts.js";
 import { showHelp } from "./help.js";
-import { goToEnd } from "./scrolling.js";
+import { goToEnd, onPageKey } from "./scrolling.js";
 import { act, facts } from "./state.js";
 import { recall, remember } from "./storage.js";
 import { sessionToSendTo } from "./switching.js";
@@ -24,6 +24,7 @@ export function startComposer() {
   box.onkeydown = onKey;
   byId("composer").onsubmit = onSubmit;
   box.focus();
+  addEventListener("keydown", catchTyping);
   // A page whose server has gone cannot be loaded again.
   addEventListener("beforeunload", (event) => {
     const holdsText = box.value.trim() || byId("unsent").firstChild || byId("waiting").firstChild;
@@ -66,9 +67,15 @@ async function onSubmit(event) {
   remember("sent", sent);
 }
 
+// After a click on a fold or a button, letters would go nowhere, and a space would press it again.
+function catchTyping({ key, ctrlKey, metaKey, altKey, target }) {
+  if (!/^\S$/u.test(key) || ctrlKey || metaKey || altKey) return;
+  if (!target.closest("input, select, textarea") && !document.querySelector("dialog[open]")) box.focus();
+}
+
 function onKey(event) {
   if (event.isComposing || event.shiftKey || event.altKey) return;
-  if (onCompletionKey(event.key) || browseSent(event.key)) event.preventDefault();
+  if (onCompletionKey(event.key) || browseSent(event.key) || onPageKey(event.key)) event.preventDefault();
   else if (event.key === "Enter") onSubmit(event);
 }
 

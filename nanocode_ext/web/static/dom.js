@@ -15,11 +15,11 @@ export function button(label, className, onclick, properties = {}) {
   return element("button", { type: "button", className, onclick, ...properties }, label);
 }
 
-export function copyButton(source) {
-  const copy = button("Copy", "quiet", async () => {
+export function copyButton(source, label = "Copy") {
+  const copy = button(label, "quiet", async () => {
     await navigator.clipboard.writeText(source.textContent);
     copy.textContent = "Copied";
-    setTimeout(() => (copy.textContent = "Copy"), 1500);
+    setTimeout(() => (copy.textContent = label), 1500);
   });
   return copy;
 }

@@ -1,4 +1,4 @@
-// A pasted or dropped file is saved by the server and named in the message, so that a draft stays plain text.
+// A pasted, dropped or picked file is saved by the server and named in the message, so a draft stays plain text.
 
 import { byId } from "./dom.js";
 import { act } from "./state.js";
@@ -20,6 +20,11 @@ export function startPasting() {
     (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
   );
   addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
+  byId("attach").onclick = () => byId("picked").click();
+  byId("picked").onchange = (event) => {
+    takeFiles(event, event.target);
+    event.target.value = ""; // Or picking the same file again would be no change.
+  };
 }
 
 function attach(file) {

@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { offerText } from "./composer.js";
 import { button, byId, div, span, visible } from "./dom.js";
-import { facts, setFacts } from "./state.js";
+import { act, facts, setFacts } from "./state.js";
 
 export function showPending(changed) {
   if (changed.unsent) byId("unsent").replaceChildren(...Object.entries(facts.unsent).map(unsentView));
@@ -20,10 +20,9 @@ export function movePendingToDraft() {
 const bubble = (text, ...controls) => div("item item-unsent", span("plain", visible(text)), ...controls);
 
 function waitingView({ text, when }) {
-  return bubble(
-    text,
-    facts.has_ended ? button("Not sent · Edit", "quiet", () => offerText(text)) : span("when", when),
-  );
+  if (facts.has_ended) return bubble(text, button("Not sent · Edit", "quiet", () => offerText(text)));
+  const takeBack = async () => (await act("withdraw", { text })) && offerText(text);
+  return bubble(text, span("when", when), button("Edit", "quiet", takeBack));
 }
 
 function unsentView([key, text]) {

@@ -38,13 +38,13 @@ function questionView(question) {
   return element(
     "section",
     properties,
-    question.plan?.length > 0 && div("detail plan", question.plan.map(markdownNode)),
     detail && div("detail", detail),
     div("decision", element("h2", {}, title), choices),
   );
 }
 
-function detailView({ kind, detail }) {
+function detailView({ kind, detail, plan }) {
+  if (plan) return div("plan", plan.map(markdownNode));
   return kind === "diff" ? diffView(parseDiff(detail)) : element("pre", {}, visible(detail));
 }
 
@@ -79,7 +79,7 @@ function reasonField(question) {
 
 async function answer({ number }, given) {
   if (byId("question").querySelector("[aria-disabled]")) return;
-  const reason = given.allow ? "" : (byId("question").querySelector("input")?.value.trim() ?? "");
+  const reason = given.allow ? "" : (byId("question").querySelector(".decision input")?.value.trim() ?? "");
   if (reason) remember("reason", NO_REASON);
   byId("message").focus();
   goToEnd();

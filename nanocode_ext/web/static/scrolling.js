@@ -28,6 +28,13 @@ export function keepAtEnd() {
   if (followsEnd) scroller.scrollTop = scroller.scrollHeight;
 }
 
+// Says whether the key was one that scrolls.
+export function onPageKey(key) {
+  const step = { PageUp: -1, PageDown: 1 }[key];
+  if (step) scroller.scrollBy(0, step * scroller.clientHeight * 0.85);
+  return Boolean(step);
+}
+
 export function goToEnd() {
   follow(true);
   keepAtEnd();

@@ -78,9 +78,14 @@ function when(seconds) {
   return date.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" });
 }
 
-function choose(id) {
-  filter.value = ""; // Or it would hide the sessions that are made from here on.
+// A search that stayed would hide the sessions that are made from here on.
+function clearFilter() {
+  filter.value = "";
   showList();
+}
+
+function choose(id) {
+  clearFilter();
   closeDrawer();
   byId("message").focus();
   switchTo(id);
@@ -144,7 +149,12 @@ function onSidebarKey(event) {
   if (step) stops[stops.indexOf(event.target) + step]?.focus();
   else if (event.key === "Enter" && event.target === filter) stops[1]?.click();
   else if (event.key !== "Escape") return;
-  else if (isDrawerOpen()) showDrawer(false);
-  else byId("message").focus();
+  else leaveList();
   event.preventDefault();
+}
+
+function leaveList() {
+  clearFilter();
+  if (isDrawerOpen()) showDrawer(false);
+  else byId("message").focus();
 }

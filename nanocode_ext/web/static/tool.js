@@ -38,8 +38,7 @@ export function showTool(node, tool) {
 const lineCount = (text) => text.trimEnd().split("\n").length;
 
 function setUp(node, body) {
-  const output = element("pre", { className: "output", tabIndex: 0 });
-  body.append(div("given"), output, button("Open whole output", "quiet whole"));
+  body.append(div("given"), element("pre", { className: "output" }), button("Open whole output", "quiet whole"));
   // Whoever turns to the output is reading it, so it must not fold when the call ends.
   body.onwheel = body.onpointerdown = body.onkeydown = () => void (node.dataset.chosen = "yes");
 }

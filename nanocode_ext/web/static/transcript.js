@@ -1,7 +1,7 @@
 // The conversation: one element for each of the server's items.
 
 import { filesView } from "./changes.js";
-import { byId, costText, div, element, span, updateChildren, usageText, visible } from "./dom.js";
+import { byId, copyButton, costText, div, element, span, updateChildren, usageText, visible } from "./dom.js";
 import { markdownNode } from "./markdown.js";
 import { showTool } from "./tool.js";
 
@@ -43,14 +43,15 @@ function contentOf(item) {
   return [span("plain", visible(item.text))];
 }
 
-function summaryOf({ files, usage, cost, window_used }) {
+function summaryOf({ files, usage, cost, window_used, answer }) {
   const figures = span(
     "figures",
     [usageText(usage), costText(cost), `window ${Math.round(window_used * 100)}% full`].join(" · "),
   );
   const more = files.length > FILES_NAMED ? ` and ${files.length - FILES_NAMED} more` : "";
   const names = visible(files.slice(0, FILES_NAMED).join(", "));
-  return files.length ? [span("files", `Changed: ${names}${more}`), figures] : [figures];
+  const copy = answer && copyButton(new Text(answer), "Copy reply"); // As Markdown, which a selection loses.
+  return [copy, names && span("files", `Changed: ${names}${more}`), figures].filter(Boolean);
 }
 
 function showFolded(node, { kind, text }) {

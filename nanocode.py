@@ -236,6 +236,7 @@ MODES = {  # The strictest first.
     "ask": "Mode is now ask: the user approves each change and command.",
     "act": "Mode is now act: go ahead with changes.",
 }
+ONLY_REPORT = "The project is read-only. Explore, and report."  # A sub-agent may not write PLAN.md.
 
 
 class Agent:
@@ -838,7 +839,8 @@ def mentioned_paths(
 def attachments(agent: Agent, line: str, from_anywhere: bool = True) -> Result:
     texts: list[str] = []
     images: list[Json] = []
-    for name, path in mentioned_paths(agent.project, line, functools.partial(note_missing, agent)).items():
+    missing: list[str] = []
+    for name, path in mentioned_paths(agent.project, line, missing.append).items():
         ctx = Context(agent)
         # The user may attach from outside the project, though not by way of a link in it.
         is_outside = from_anywhere and name.startswith(("/", "~", "../"))
@@ -855,14 +857,17 @@ def attachments(agent: Agent, line: str, from_anywhere: bool = True) -> Result:
             images += content.images
         part = f" only in part, the first {ctx.details['summary']}" if ctx.details.get("more") else ""
         agent.notify(f"Attached {name}{part}.")
+    note_missing(agent, missing)
     return Result("\n\n".join(texts), images)
 
 
-def note_missing(agent: Agent, word: str) -> None:
-    """Say so if a word looks like a file's name, unlike @property, @pytest.fixture or @types/node."""
-    if name := re.match(r"[~\w./ -]*\.(\w{1,3}|json|ya?ml|toml|html|java|ipynb)(?![\w(]|\.\w)", word):
-        ctx, path = Context(agent), agent.project / name[0]
-        agent.notify(f"Not attached: {name[0]} does not exist. {did_you_mean(ctx, path, name[0])}".strip())
+def note_missing(agent: Agent, words: list[str]) -> None:
+    """Name those that look like a file, unlike @property or @types/node. Only a few, as a paste has many."""
+    file_name = r"[~\w./ -]*\.([a-zA-Z]\w{0,2}|json|yaml|toml|html|java|ipynb)(?![\w(]|\.\w)"
+    names = dict.fromkeys(found[0] for word in words if (found := re.match(file_name, word)))
+    for name in list(names)[:3]:
+        hint = did_you_mean(Context(agent), agent.project / name, name)
+        agent.notify(f"Not attached: {name} does not exist. {hint}".strip())
 
 
 def mode_told(messages: list[Message]) -> str:
@@ -872,7 +877,7 @@ def mode_told(messages: list[Message]) -> str:
 def announce_mode(agent: Agent) -> None:
     """A new mode is told in a note, so that the prompt can stay as it is."""
     if mode_told(agent.messages) != (mode := agent.mode):
-        agent.add_note(MODES[mode], mode=mode, aside=True)
+        agent.add_note(ONLY_REPORT if agent.parent and mode == "plan" else MODES[mode], mode=mode, aside=True)
 
 
 def next_request(agent: Agent) -> Request:
@@ -1253,7 +1258,7 @@ def permit(ctx: Context, intent: Intent) -> None:
         return
     if mode == "plan" and not suits_plan_mode(ctx, intent):
         advice = "Explore with read and grep, and put your plan in PLAN.md."
-        raise ToolError(f"Plan mode is read-only. {advice}")
+        raise ToolError(ONLY_REPORT if ctx.agent.parent else f"Plan mode is read-only. {advice}")
     if change := intent.change:
         if mode == "ask":
             path = name_in(ctx.project, change.path)

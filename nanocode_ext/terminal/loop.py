@@ -213,7 +213,9 @@ class Terminal:
 
     def _show_resumed(self) -> None:
         replay(self.agent, self.printer)
-        Task(lambda: self.printer.say(f"\n{standing(self.agent)}", "dim"))  # It may ask the model's server.
+        is_unfinished = self.agent.can_retry  # Now, before a first message begins a turn.
+        # It may ask the model's server.
+        Task(lambda: self.printer.say(f"\n{standing(self.agent, is_unfinished)}", "dim"))
 
     def _show_start(self, entry: Input) -> None:
         self._started = time.monotonic()
@@ -231,7 +233,8 @@ class Terminal:
     def _take_back_unsent(self, ending: Ending) -> None:
         if isinstance(ending.error, AgentStop):
             raise AgentStop
-        returned = "" if is_command(ending.returned) else ending.returned  # As in a shell, ↑ has a command.
+        # A failed command is left to ↑, as in a shell, and so is a paste that is too large to edit.
+        returned = "" if is_command(ending.returned) or len(ending.returned) > 100_000 else ending.returned
         if returned or ending.unsent:
             self._put_back([returned, *ending.unsent])
 

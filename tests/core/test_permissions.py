@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from fake_provider import FakeProvider, Reply
 from pseudo_terminal import PseudoTerminal
-from support import PROGRAM, ROOT, model_flags, needs_sandbox, notices, run_program, use
+from support import PROGRAM, ROOT, call, model_flags, needs_sandbox, notices, run_program, use
 
 import nanocode
 from nanocode import Answer, UserError
@@ -194,3 +194,11 @@ def test_a_trusted_project_cannot_loosen_the_users_settings(make_agent, project,
     agent = make_agent(flags=["--trust"])
     assert scratch_home / "diary" in agent.workspace.shell.hidden
     assert agent.mode == "ask"
+
+
+def test_a_read_only_sub_agent_is_not_told_to_write_a_plan(make_agent):
+    child = make_agent(call("write", path="a.txt", content=""), "Done.").spawn(read_only=True)
+    child.run("Look.")
+    told = [message["content"] for message in child.messages if message.get("note") or message.get("error")]
+    child.close()
+    assert told == ["The project is read-only. Explore, and report."] * 2

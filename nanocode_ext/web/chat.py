@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 import threading
+import time
 from contextlib import suppress
 
 from nanocode import (
@@ -14,19 +16,21 @@ from nanocode import (
     Json,
     Runner,
     Task,
-    is_command,
     new_id,
     resume_as_asked,
 )
+from nanocode_ext._resume import model_flags
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.jobs import Jobs
-from nanocode_ext.web.sessions import Sessions
-from nanocode_ext.web.transcript import Transcript
+from nanocode_ext.web.markdown import markdown_tree
+from nanocode_ext.web.sessions import Sessions, turn_rows
+from nanocode_ext.web.transcript import Transcript, all_messages
 from nanocode_ext.web.view import View
 
 __all__ = ["Chat"]
 
 SELF_EVIDENT = ("/new", "/resume")  # The page shows what these report.
+SETTINGS = ("/model ", "/effort ")  # Whoever stops a turn after choosing one still wants it.
 
 
 class Chat:
@@ -99,7 +103,7 @@ class Chat:
         self._line, self._head, self.turn = entry.line, self.agent.session.head, new_id()
         self._first_item = len(self.view.items)
         self._echo = self.view.add("user", text=entry.line) if entry.echo else None
-        self.view.set(busy=True, status="Working", turn=self.turn)
+        self.view.set(busy=True, status="Working", turn=self.turn, started_at=time.time())
 
     def _on_end(self, ending: Ending) -> None:
         if isinstance(ending.error, AgentStop):
@@ -107,20 +111,21 @@ class Chat:
         elif ending.error:
             self.view.add("error", text=f"nanocode failed: {ending.error!r}. The session is saved.")
         self._transcript.end_input(was_stopped=ending.done["reason"] == "interrupted")
-        with self.view.lock:
-            if self._echo and self._was_not_taken(ending):
-                self.view.update(self._echo, text="")
-                self._unsent[new_id()] = self._line
-            self._unsent |= {new_id(): text for text in ending.unsent}
-            self.view.set(unsent=dict(self._unsent))
+        self._keep_unsent(ending)
         self.turn = new_id()
         self._publish_facts()
 
-    def _was_not_taken(self, ending: Ending) -> bool:
-        """Whether typed words never reached the history, as when an attachment fails."""
-        line, reason = self._line, ending.done["reason"]
-        has_failed = (reason == "error" and " " in line) if is_command(line) else reason != "done"
-        return has_failed and self.agent.session.head == self._head
+    def _keep_unsent(self, ending: Ending) -> None:
+        with self.view.lock:
+            if self._echo and ending.returned:
+                self.view.update(self._echo, text="")
+                self._unsent[new_id()] = ending.returned
+            for line in ending.unsent:
+                if line.startswith(SETTINGS):
+                    self.runner.queued.append(Input(line))
+                else:
+                    self._unsent[new_id()] = line
+            self.view.set(unsent=dict(self._unsent))
 
     def _on_event(self, event: Event) -> None:
         kind = event["type"]
@@ -137,6 +142,8 @@ class Chat:
             self.view.set(status="Working", cost=self.agent.usage.cost, usage=dict(self.agent.usage.tokens))
         if kind == "info" and event["kind"] == "diff":
             self.view.add("changes", files=changed_files(self.agent, self._line.endswith(" last")))
+        elif kind == "info" and self._line.startswith("!"):
+            self.view.add("info", text=event["text"], state="from-end")
         elif kind != "info" or self._line.partition(" ")[0] not in SELF_EVIDENT:
             self._transcript.show_event(event)
 
@@ -151,7 +158,7 @@ class Chat:
             if is_switch and (kept := self.sessions.kept_items(session.id, session.head)):
                 self._transcript.show_items(kept)
             else:
-                self._transcript.show_history(session.messages)
+                self._transcript.show_history(all_messages(session.tree(), session.head) or session.messages)
             self._session, self._first_item = session.id, len(view.items)
             for item in recent:
                 if item["kind"] == "notice":
@@ -160,8 +167,10 @@ class Chat:
     def _publish_state(self) -> None:
         waiting = [{"text": text, "when": "for the next step"} for text in list(self.agent.steering)]
         waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
-        state = {"busy": self.runner.is_busy, "question": self.runner.question, "waiting": waiting}
-        self.view.set(**state, mode=self.agent.mode)
+        question = self.runner.question
+        if question and question.get("takes_text"):  # The offer to carry out a plan.
+            question = {**question, "plan": markdown_tree(question["detail"])}
+        self.view.set(busy=self.runner.is_busy, question=question, waiting=waiting, mode=self.agent.mode)
         self._publish_grants()
 
     def _publish_grants(self) -> None:
@@ -176,12 +185,13 @@ class Chat:
         self.view.set(
             mode=agent.mode,
             model=agent.model,
+            model_flags=shlex.join(model_flags(self.app, agent)),
             cost=agent.usage.cost,
             usage=dict(agent.usage.tokens),
             commands={name: (run.__doc__ or "").partition("\n")[0] for name, run in agent.commands.items()},
             session=agent.session_id,
             turn=self.turn,
-            turns=[{**turn, "prompt": turn["prompt"][:200]} for turn in tree.outline()],
+            turns=turn_rows(tree),
             has_undo=agent.workspace.recorder is not None,
             can_redo=tree.last_move() is not None,
             can_retry=agent.can_retry,

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from nanocode import Event, Json, Message, has_failed
+from nanocode import Event, Json, Message, Tree, has_failed
 from nanocode_ext.web.view import View
 
-__all__ = ["Transcript"]
+__all__ = ["Transcript", "all_messages"]
 
 
 class Transcript:
@@ -95,14 +95,20 @@ class Transcript:
         if not (call := self._calls.pop(call_id, None)):
             return
         failed, details = has_failed(result), result.get("details", {})
+        lines = result["content"].split("\n")
+        own = details.get("own_lines", len(lines))
         self._view.update(
             call,
             state="failed" if failed else "done",
-            text=result["content"],
+            text="\n".join(lines[:own]),
             diff=call.get("diff") or str(details.get("diff", "")),  # The stored one may be cut.
             outcome=outcome_of(details),
             is_command="exit_status" in details,
+            feedback=str(details.get("after_edit", "")),
+            output_file=str(details.get("output_file", "")),
         )
+        if lines[own:]:  # A folder's instructions, which would hide the end of a command's output.
+            self._view.add("note", text="\n".join(lines[own:]).strip())
 
     def _add_summary(self, done: Event) -> None:
         if done["problem"]:
@@ -110,7 +116,7 @@ class Transcript:
         if done.get("remark"):
             self._view.add("notice", text=done["remark"])
         if done["steps"]:
-            figures = {name: done[name] for name in ("files", "usage", "cost", "window_used")}
+            figures = {name: done[name] for name in ("files", "usage", "cost", "window_used", "answer")}
             self._view.add("summary", **figures)
 
     def _add_message(self, message: Message) -> None:
@@ -122,7 +128,21 @@ class Transcript:
             for call in message.get("calls", ()):
                 self._add_call(call)
         elif "mode" not in message:
-            self._view.add("note" if message.get("note") else "user", text=message["content"])
+            text = message.get("typed") or message["content"]
+            self._view.add("note" if message.get("note") else "user", text=text)
+
+
+def all_messages(tree: Tree, tip: str | None) -> list[Message]:
+    """A branch as it happened. What was compacted stays, and the notes that replaced it come after it."""
+    messages: list[Message] = []
+    for entry in tree.branch(tip):
+        if entry["type"] == "message":
+            messages.append(entry["message"])
+        elif entry["type"] == "context" and not messages:
+            messages += entry["messages"]
+        elif entry["type"] == "context":
+            messages += [one for one in entry["messages"][:1] if "carried" in one and one not in messages]
+    return messages
 
 
 def outcome_of(details: Json) -> str:

@@ -2,9 +2,11 @@
 
 import { enter, follow } from "./api.js";
 import { startChanges } from "./changes.js";
+import { showClock } from "./clock.js";
 import { startComposer } from "./composer.js";
 import { showControls, startControls } from "./controls.js";
 import { byId } from "./dom.js";
+import { startOutput } from "./output.js";
 import { startPasting } from "./pasting.js";
 import { movePendingToDraft, showPending } from "./pending.js";
 import { showQuestion } from "./question.js";
@@ -24,6 +26,7 @@ function start() {
   startSessions();
   startSwitching();
   startChanges();
+  startOutput();
   startStanding();
   resumeReading();
 }
@@ -31,6 +34,7 @@ function start() {
 onFacts((changed) => {
   for (const show of [showControls, showSessions, showReading, showQuestion, showPending, showStanding])
     show(changed);
+  showClock();
   markAsked(facts.question?.id);
   const shown = byId(facts.reading ? "reading" : "transcript");
   byId("welcome").hidden = Boolean(

@@ -3,6 +3,7 @@
 import { offerText } from "./composer.js";
 import { diffView, parseDiff } from "./diff.js";
 import { button, byId, div, element, visible } from "./dom.js";
+import { markdownNode } from "./markdown.js";
 import { goToEnd } from "./scrolling.js";
 import { act, facts } from "./state.js";
 import { recall, remember } from "./storage.js";
@@ -42,7 +43,8 @@ function questionView(question) {
   );
 }
 
-function detailView({ kind, detail }) {
+function detailView({ kind, detail, plan }) {
+  if (plan) return div("plan", plan.map(markdownNode));
   return kind === "diff" ? diffView(parseDiff(detail)) : element("pre", {}, visible(detail));
 }
 
@@ -77,7 +79,7 @@ function reasonField(question) {
 
 async function answer({ number }, given) {
   if (byId("question").querySelector("[aria-disabled]")) return;
-  const reason = given.allow ? "" : (byId("question").querySelector("input")?.value.trim() ?? "");
+  const reason = given.allow ? "" : (byId("question").querySelector(".decision input")?.value.trim() ?? "");
   if (reason) remember("reason", NO_REASON);
   byId("message").focus();
   goToEnd();

@@ -61,10 +61,10 @@ function sessionView({ id, title, time, turns, latest }) {
   return element("li", { className: isOpen ? "open" : "" }, div("row", row, more), tree);
 }
 
-function turnView({ number, prompt, depth, branches_off, current }, index, turns) {
+function turnView({ number, title, depth, branches_off, current }, index, turns) {
   const properties = { id: `turn-${number}`, className: current ? "turn current" : "turn" };
-  const turn = element("button", properties, span("dot"), span("title", visible(prompt)));
-  turn.onclick = () => offerRewind(number, prompt);
+  const turn = element("button", properties, span("dot"), span("title", visible(title)));
+  turn.onclick = () => offerRewind(number, title);
   const next = turns[index + 1] ?? { depth: -1, branches_off: false };
   const endsLine = next.depth - next.branches_off < depth;
   const row = element("li", { className: `${branches_off ? "branch" : ""} ${endsLine ? "last" : ""}` }, turn);
@@ -78,9 +78,14 @@ function when(seconds) {
   return date.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" });
 }
 
-function choose(id) {
-  filter.value = ""; // Or it would hide the sessions that are made from here on.
+// A search that stayed would hide the sessions that are made from here on.
+function clearFilter() {
+  filter.value = "";
   showList();
+}
+
+function choose(id) {
+  clearFilter();
   closeDrawer();
   byId("message").focus();
   switchTo(id);
@@ -144,7 +149,12 @@ function onSidebarKey(event) {
   if (step) stops[stops.indexOf(event.target) + step]?.focus();
   else if (event.key === "Enter" && event.target === filter) stops[1]?.click();
   else if (event.key !== "Escape") return;
-  else if (isDrawerOpen()) showDrawer(false);
-  else byId("message").focus();
+  else leaveList();
   event.preventDefault();
+}
+
+function leaveList() {
+  clearFilter();
+  if (isDrawerOpen()) showDrawer(false);
+  else byId("message").focus();
 }

@@ -10,6 +10,7 @@ from typing import Any
 from nanocode import Answer, Json, UserError
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.chat import Chat
+from nanocode_ext.web.files import file_text
 from nanocode_ext.web.markdown import markdown_tree
 from nanocode_ext.web.mentions import matching_paths, save_upload
 from nanocode_ext.web.output import whole_output
@@ -39,10 +40,10 @@ def check_is_current(chat: Chat, body: Json) -> None:
         raise UserError("Nothing was done: the session has moved on since. Look at it, and try again.")
 
 
-def with_markdown(items: list[Json]) -> list[Json]:
+def with_markdown(chat: Chat, items: list[Json]) -> list[Json]:
     for item in items:
         if item["kind"] == "text":
-            item["tree"] = markdown_tree(item.pop("text"))
+            item["tree"] = markdown_tree(item.pop("text"), chat.agent.project)
     return items
 
 
@@ -51,7 +52,7 @@ def with_markdown(items: list[Json]) -> list[Json]:
 
 def changes(chat: Chat, body: Json) -> Json:
     news = chat.view.changes(field(body, "since", int), POLL_SECONDS if field(body, "wait", bool) else 0)
-    return {**news, "items": with_markdown(news["items"])}
+    return {**news, "items": with_markdown(chat, news["items"])}
 
 
 def send(chat: Chat, body: Json) -> None:
@@ -83,6 +84,10 @@ def diff(chat: Chat, body: Json) -> Json:
 
 def output(chat: Chat, body: Json) -> Json:
     return {"text": whole_output(chat.agent, field(body, "file", str))}
+
+
+def file(chat: Chat, body: Json) -> Json:
+    return {"text": file_text(chat.agent, field(body, "path", str))}
 
 
 def withdraw(chat: Chat, body: Json) -> None:
@@ -130,7 +135,7 @@ def read(chat: Chat, body: Json) -> Json:
     if not (session_id := field(body, "id", str)):
         return {"items": [], "is_held": False}
     is_held = session_id != chat.agent.session_id and chat.sessions.is_in_use(session_id)
-    return {"items": with_markdown(chat.sessions.read(session_id)), "is_held": is_held}
+    return {"items": with_markdown(chat, chat.sessions.read(session_id)), "is_held": is_held}
 
 
 def rename(chat: Chat, body: Json) -> None:
@@ -170,5 +175,5 @@ def kill(chat: Chat, body: Json) -> None:
 OF_THE_OPEN_SESSION = (changes, send, answer, stop, diff, output, withdraw, forget, paths, choices, upload)
 ACTIONS: dict[str, Callable[[Chat, Json], Json | None]] = {
     f"/api/{action.__name__}": action
-    for action in (*OF_THE_OPEN_SESSION, switch, read, rename, delete, revoke, kill)
+    for action in (*OF_THE_OPEN_SESSION, switch, read, rename, delete, revoke, kill, file)
 }

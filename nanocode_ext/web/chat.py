@@ -12,6 +12,7 @@ from nanocode import (
     App,
     Ending,
     Event,
+    HttpBrain,
     Input,
     Json,
     Runner,
@@ -24,7 +25,7 @@ from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.jobs import Jobs
 from nanocode_ext.web.markdown import markdown_tree
 from nanocode_ext.web.sessions import Sessions, turn_rows
-from nanocode_ext.web.transcript import Transcript, all_messages
+from nanocode_ext.web.transcript import Transcript, all_messages, is_own_step
 from nanocode_ext.web.view import View
 
 __all__ = ["Chat"]
@@ -132,20 +133,28 @@ class Chat:
         if kind == "session":
             self._show_session()
         elif kind == "turn":
-            self._is_unlisted = True
+            self._is_unlisted, self._transcript.check = True, self._check()
         elif kind == "request":
             self.view.set(status=event.get("text", "Thinking"))
             if self._is_unlisted:  # By its first request, a turn is in the log.
                 self._is_unlisted = False
                 self._publish_facts()
+        elif kind == "drafting":
+            self.view.set(status=f"Writing ({event['characters']:,} characters)")
         elif kind in ("reply", "tool_result"):
             self.view.set(status="Working", cost=self.agent.usage.cost, usage=dict(self.agent.usage.tokens))
+        if kind == "reply" and isinstance(self.agent.brain, HttpBrain):
+            self._mark_own_step()
         if kind == "info" and event["kind"] == "diff":
             self.view.add("changes", files=changed_files(self.agent, self._line.endswith(" last")))
         elif kind == "info" and self._line.startswith("!"):
             self.view.add("info", text=event["text"], state="from-end")
         elif kind != "info" or self._line.partition(" ")[0] not in SELF_EVIDENT:
             self._transcript.show_event(event)
+
+    def _mark_own_step(self) -> None:
+        if (messages := self.agent.messages) and is_own_step(messages[-1]):
+            self._transcript.mark_as_own(messages[-1])
 
     def _show_session(self) -> None:
         """The history is another one now. What this input has warned of so far is about the new one."""
@@ -169,7 +178,7 @@ class Chat:
         waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
         question = self.runner.question
         if question and question.get("takes_text"):  # The offer to carry out a plan.
-            question = {**question, "plan": markdown_tree(question["detail"])}
+            question = {**question, "plan": markdown_tree(question["detail"], self.agent.project)}
         self.view.set(busy=self.runner.is_busy, question=question, waiting=waiting, mode=self.agent.mode)
         self._publish_grants()
 
@@ -195,5 +204,15 @@ class Chat:
             has_undo=agent.workspace.recorder is not None,
             can_redo=tree.last_move() is not None,
             can_retry=agent.can_retry,
-            check=agent.mask(agent.state.get("until", getattr(self.app.options, "until", None)) or ""),
+            check=self._check(),
+            check_flags=shlex.join(self._check_flags()),
         )
+
+    def _check_flags(self) -> list[str]:
+        """A session's log holds neither, so it would go on unchecked after a restart."""
+        after_edit = self.agent.mask(getattr(self.app.options, "after_edit", None) or "")
+        flags = {"--until": self._check(), "--after-edit": after_edit}
+        return [word for flag, command in flags.items() if command for word in (flag, command)]
+
+    def _check(self) -> str:
+        return self.agent.mask(self.agent.state.get("until", getattr(self.app.options, "until", None)) or "")

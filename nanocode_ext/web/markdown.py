@@ -2,51 +2,83 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
+from nanocode_ext.web.files import place_named
 from nanocode_ext.web.highlight import highlighted
 
 __all__ = ["markdown_tree"]
 
-# A text, or a `tag` with `children` and perhaps href, start, align, language, colour or checked.
+# A text, or a `tag` with `children` and perhaps href, file, line, start, align, language, colour or checked.
 Node = str | dict[str, Any]
 LENGTH_LIMIT = 200_000  # A longer reply is shown as plain text, as it is parsed again with each new piece.
 URL_CHARACTER = r"[^\s<>()\"`\u2018-\u201f\u3000-\u303f\uff00-\uffef]"
 BARE_URL = re.compile(rf"\b(https?://(?:{URL_CHARACTER}|\({URL_CHARACTER}*\))+(?<![.,:;!?'*\]]))")
 TASK_BOXES = {"[ ] ": False, "[x] ": True, "[X] ": True}
+SCHEMES = ("http://", "https://", "mailto:")
+DUNDER = re.compile(r"__[a-z][a-z\d_]{0,40}__")
 
 
 class Parser(MarkdownIt):
+    def __init__(self, project: Path | None) -> None:
+        super().__init__("js-default", {"html": False, "maxNesting": 30})
+        self.project = project
+        self.disable("image")
+        self.inline.ruler.before("emphasis", "dunder", keep_dunder)
+
     def validateLink(self, url: str) -> bool:
-        # A relative link would only lead into this server.
-        return url.lower().startswith(("http://", "https://", "mailto:"))
+        # All else stays as it was written, such as handlers[0](event.data).
+        return url.lower().startswith(SCHEMES) or bool(self.place(unquote(url)))
+
+    def place(self, name: str) -> dict[str, Any]:
+        return place_named(self.project, name) if self.project else {}
 
 
-PARSER = Parser("js-default", {"html": False, "maxNesting": 30}).disable("image")
+parser_for = functools.cache(Parser)
 
 
-def markdown_tree(text: str) -> list[Node]:
+def keep_dunder(state: StateInline, silent: bool) -> bool:
+    """Or __init__.py would be a bold init.py."""
+    if not (found := DUNDER.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.pending += found[0]
+    state.pos = found.end()
+    return True
+
+
+def markdown_tree(text: str, project: Path | None = None) -> list[Node]:
     if len(text) > LENGTH_LIMIT:
         return [{"tag": "pre", "children": [text], "language": ""}]
-    return list(with_extras(nodes_of(PARSER.parse(text))))
+    parser = parser_for(project)
+    return list(with_extras(nodes_of(parser.parse(text)), parser))
 
 
-def with_extras(nodes: list[Node]) -> Iterator[Node]:
+def with_extras(nodes: list[Node], parser: Parser) -> Iterator[Node]:
     """GitHub's additions: a bare address is a link, and a list item may begin with a box."""
     for node in nodes:
         if isinstance(node, str):
             for at, piece in enumerate(BARE_URL.split(node)):
                 yield {"tag": "a", "href": piece, "children": [piece]} if at % 2 else piece
+        elif node["tag"] == "a" and not node["href"].lower().startswith(SCHEMES):
+            # As an href, it would only lead into this server.
+            yield {"tag": "a", "children": node["children"], **parser.place(unquote(node["href"]))}
+        elif node["tag"] == "code" and (place := parser.place(node["children"][0])):
+            yield {"tag": "a", "children": [node], **place}
         elif node["tag"] in ("a", "code", "pre"):
             yield node
         else:
             box = take_box(node["children"]) if node["tag"] == "li" else {}
-            yield {**node, **box, "children": list(with_extras(node["children"]))}
+            yield {**node, **box, "children": list(with_extras(node["children"], parser))}
 
 
 def take_box(nodes: list[Node]) -> dict[str, bool]:

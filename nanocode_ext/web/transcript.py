@@ -8,20 +8,24 @@ from collections.abc import Iterable
 from nanocode import Event, Json, Message, Tree, has_failed
 from nanocode_ext.web.view import View
 
-__all__ = ["Transcript", "all_messages"]
+__all__ = ["Transcript", "all_messages", "is_own_step"]
 
 
 class Transcript:
     def __init__(self, view: View) -> None:
         self._view = view
+        self.check = ""  # The command that ends the running turn, if any does.
         self._growing: dict[str, Json] = {}  # The text, thinking and output that are still arriving.
         self._calls: dict[str, Json] = {}
+        self._own_calls: set[str] = set()  # Of the latest step that nanocode took for the model.
 
     def show_history(self, messages: Iterable[Message]) -> None:
         with self._view.lock:
             self.show_items([])
+            is_helped = False  # Or an extension's model, which leaves no name, would pass for nanocode.
             for message in messages:
-                self._add_message(message)
+                is_helped |= bool(message.get("briefing"))
+                self._add_message(message, is_own=is_helped and is_own_step(message))
 
     def show_items(self, items: Iterable[Json]) -> None:
         with self._view.lock:
@@ -58,6 +62,11 @@ class Transcript:
                 self._end_growing(state="discarded")
                 self._add_summary(event)
 
+    def mark_as_own(self, step: Message) -> None:
+        """The reply that is being shown is nanocode's, and must not pass for the model's."""
+        self._own_calls = {call["id"] for call in step.get("calls", ())}
+        self._view.update(self._growing_item("text"), is_own=True)
+
     def end_input(self, was_stopped: bool) -> None:
         """A !command that ran to its end has reported all of its output anew."""
         with self._view.lock:
@@ -89,6 +98,9 @@ class Transcript:
             for name, value in call["arguments"].items()
         }
         about = {"call": call["id"], "name": call["name"], "nested": "parent" in call, "arguments": arguments}
+        is_from_hook = call["id"].startswith("hook-") and "parent" not in call
+        about["is_own"] = is_from_hook or call["id"] in self._own_calls
+        about["is_check"] = is_from_hook and arguments.get("command") == self.check
         self._calls[call["id"]] = self._view.add("tool", **about, state="running", text="")
 
     def _finish_call(self, call_id: str, result: Json) -> None:
@@ -114,22 +126,28 @@ class Transcript:
         if done["problem"]:
             self._view.add("error" if done["reason"] == "error" else "notice", text=done["problem"])
         if done.get("remark"):
-            self._view.add("notice", text=done["remark"])
+            self._view.add("notice", text=done["remark"], state=tone_of_remark(done))
         if done["steps"]:
             figures = {name: done[name] for name in ("files", "usage", "cost", "window_used", "answer")}
             self._view.add("summary", **figures)
 
-    def _add_message(self, message: Message) -> None:
+    def _add_message(self, message: Message, is_own: bool) -> None:
         if message["role"] == "tool":
             self._finish_call(message["call_id"], message)
         elif message["role"] == "assistant":
             self._view.add("thinking", text=message.get("thinking", ""))
-            self._view.add("text", text=message["content"])
+            self._view.add("text", text=message["content"], is_own=is_own)
+            self._own_calls = {call["id"] for call in message.get("calls", ()) if is_own}
             for call in message.get("calls", ()):
                 self._add_call(call)
         elif "mode" not in message:
             text = message.get("typed") or message["content"]
             self._view.add("note" if message.get("note") else "user", text=text)
+
+
+def is_own_step(message: Message) -> bool:
+    """A provider's reply names its model. One that a `take_step` hook has put together does not."""
+    return message["role"] == "assistant" and "model" not in message
 
 
 def all_messages(tree: Tree, tip: str | None) -> list[Message]:
@@ -143,6 +161,14 @@ def all_messages(tree: Tree, tip: str | None) -> list[Message]:
         elif entry["type"] == "context":
             messages += [one for one in entry["messages"][:1] if "carried" in one and one not in messages]
     return messages
+
+
+def tone_of_remark(done: Event) -> str:
+    """Empty for a warning. If good news looked like one, the real ones would go unread."""
+    until, seen = done.get("until", {}), done.get("seen", {})
+    if until.get("passed") and not until.get("changed_check_files"):
+        return "passed" if done["files"] else "quiet"  # It may have passed all along.
+    return "quiet" if seen.get("exit_status") == 0 and seen.get("ran_after_edit", True) else ""
 
 
 def outcome_of(details: Json) -> str:

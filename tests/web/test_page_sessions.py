@@ -219,3 +219,39 @@ def test_escape_ends_a_search_for_a_session(visit):
     expect(page.locator(".session")).to_have_count(0)
     page.keyboard.press("Escape")
     expect(page.locator(".session")).to_have_count(1)
+
+
+def test_each_session_keeps_its_own_draft_even_in_a_new_tab(visit):
+    page, web = visit("One.")
+    user.converse(page, "First")
+    box(page).fill("For the first")
+    user.new_session(page)
+    expect(box(page)).to_have_value("")
+    expect(row(page, "First").locator(".drafted")).to_be_visible()
+    box(page).fill("For a new one")
+    choose(page, "First")
+    expect(replies(page)).to_have_text(["One."])
+    expect(box(page)).to_have_value("For the first")
+    page.close()
+    page = user.second_tab(page, web)
+    expect(box(page)).to_have_value("For the first")
+    user.new_session(page)
+    expect(box(page)).to_have_value("For a new one")
+
+
+def test_a_draft_comes_back_if_its_session_is_deleted_or_a_switch_fails(visit):
+    page, web = visit("One.", "Two.")
+    user.converse(page, "First")
+    box(page).fill("For the first")
+    first = web.state()["facts"]["session"]
+    user.new_session(page)
+    user.converse(page, "Second")
+    box(page).fill("For the second")
+    page.route("**/api/switch", lambda route: route.abort(), times=1)
+    user.press(page, "New session")
+    expect(page.locator("#problem")).to_be_visible()
+    expect(box(page)).to_have_value("For the second")
+    web.post("delete", id=first)
+    expect(page.locator("#new.drafted")).to_be_visible()
+    user.new_session(page)
+    expect(box(page)).to_have_value("For the first")

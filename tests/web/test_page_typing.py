@@ -35,6 +35,8 @@ def test_unsent_text_outlives_stop_undo_a_switch_and_a_reload(visit):
     user.press(page, "Undo")
     expect(page.locator(".item-info")).to_contain_text("Undid")
     user.new_session(page)
+    page.locator(".session").click()
+    expect(page.locator(".session")).to_have_attribute("aria-current", "true")
     page.reload()
     user.press(page, "Not sent · Edit")
     expect(box(page)).to_have_value("mind the tests\na draft")

@@ -319,3 +319,24 @@ def test_only_a_file_in_the_scratch_folder_opens_as_output(start, project):
     kept.with_name("link").symlink_to(project / "notes.txt")
     for name in (project / "notes.txt", kept.with_name("link"), kept.with_name("\0"), kept.parent / ".."):
         assert web.request("POST", "/api/output", {"file": str(name)}).status == 409
+
+
+def test_only_the_projects_own_files_become_links(project):
+    (project / "a b.py").touch()
+    (project.parent / "outside.py").touch()
+    text = f"[1](a%20b.py:3-5) [2](<{project}/a b.py#L7>) `a b.py` [3](../outside.py) run[0](event.data) `.`"
+    tree = markdown_tree(f"{text} [4](%00)", project)
+    links = [(node.get("href"), node["file"], node["line"]) for node in elements(tree) if node["tag"] == "a"]
+    assert links == [(None, "a b.py", 3), (None, "a b.py", 7), (None, "a b.py", 0)]
+    assert "[3](../outside.py) run[0](event.data)" in json.dumps(tree)
+
+
+def test_a_file_is_shown_only_if_the_model_could_read_it(start, project):
+    (project / "notes.txt").write_text("mine")
+    (project / "data.bin").write_bytes(b"\0")
+    (project.parent / "outside.txt").write_text("private")
+    (project / "link").symlink_to(project.parent / "outside.txt")
+    web = start().enter()
+    assert web.post("file", path="notes.txt") == {"text": "mine"}
+    for name in ("../outside.txt", "link", "data.bin", ".", "\0"):
+        assert web.request("POST", "/api/file", {"path": name}).status == 409

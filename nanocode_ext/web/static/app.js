@@ -14,7 +14,7 @@ import { goToEnd, keepAtEnd, startScrolling } from "./scrolling.js";
 import { showSessions, startSessions } from "./sessions.js";
 import { showStanding, startStanding } from "./standing.js";
 import { facts, onFacts, setFacts } from "./state.js";
-import { resumeReading, showReading, startSwitching } from "./switching.js";
+import { resumeReading, showDraft, showReading, startSwitching } from "./switching.js";
 import { markAsked, showItems } from "./transcript.js";
 
 function start() {
@@ -32,6 +32,7 @@ function start() {
 }
 
 onFacts((changed) => {
+  showDraft();
   for (const show of [showControls, showSessions, showReading, showQuestion, showPending, showStanding])
     show(changed);
   showClock();

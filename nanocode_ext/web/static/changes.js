@@ -8,40 +8,74 @@ import { act, facts } from "./state.js";
 const SHORT_FILE = 150;
 const UNFOLDED_LINES = 600;
 
+const list = byId("changes-list");
+// A review is left for each remark that the user types. A file that has not changed since stays as it was.
+let review = { of: "", views: new Map(), scrollTop: 0 };
+
 export function startChanges() {
-  byId("show-changes").onclick = ({ target }) => {
-    if (target.ariaDisabled === "true") return;
-    byId("changes").showModal();
-    load();
-  };
+  byId("show-changes").onclick = () => openChanges();
   byId("changes-scope").onchange = load;
   byId("changes-fold").onclick = () => {
-    const files = [...byId("changes-list").querySelectorAll("details")];
-    const open = !files.some((file) => file.open);
-    for (const file of files) file.open = open;
+    const open = !list.querySelector("[open]");
+    for (const file of list.querySelectorAll("details")) file.open = open;
   };
+  list.addEventListener("toggle", nameFoldButton, true);
+  list.onscroll = () => {
+    if (byId("changes").open && list.querySelector("details")) review.scrollTop = list.scrollTop;
+  };
+}
+
+function nameFoldButton() {
+  byId("changes-fold").textContent = list.querySelector("[open]") ? "Fold" : "Unfold";
+}
+
+export async function openChanges(path) {
+  if (byId("show-changes").ariaDisabled === "true") return;
+  if (path) byId("changes-scope").value = "session"; // An earlier turn may have changed it.
+  list.replaceChildren();
+  byId("changes").showModal();
+  await load();
+  if (path) showFile(path);
+}
+
+function showFile(path) {
+  const view = [...list.children].find(({ dataset }) => [dataset.path, dataset.oldPath].includes(path));
+  if (!view) {
+    byId("changes-problem").textContent ||= `${visible(path)} is back as it was when the session began.`;
+    return;
+  }
+  view.open = true;
+  view.fill();
+  view.scrollIntoView();
+  view.firstChild.focus();
 }
 
 async function load() {
   const scope = byId("changes-scope").value;
-  byId("changes-list").replaceChildren(div("total", "Comparing…"));
+  const of = `${facts.session} ${scope}`;
+  if (review.of !== of) review = { of, views: new Map(), scrollTop: 0 };
+  list.replaceChildren(div("total", "Comparing…"));
   const reply = await act(
     "diff",
     { session: facts.session, last: scope === "last" },
     byId("changes-problem"),
   );
-  if (scope !== byId("changes-scope").value) return;
+  if (of !== review.of) return;
   const later = facts.busy ? [div("total", "The running turn's changes are added when it ends.")] : [];
-  byId("changes-list").replaceChildren(...(reply ? [...later, ...filesView(reply.files)] : []));
+  list.replaceChildren(...(reply ? [...later, ...filesView(reply.files, review.views)] : []));
+  list.scrollTop = review.scrollTop;
+  nameFoldButton();
 }
 
-export function filesView(files) {
+export function filesView(files, known = new Map()) {
   if (!files.length) return [div("total", "No changes.")];
   const sum = (name) => files.reduce((total, file) => total + file[name], 0);
   let room = UNFOLDED_LINES;
   const views = files.map((file) => {
-    const lines = file.added + file.removed;
-    return fileView(file, lines > 0 && lines <= SHORT_FILE && (room -= lines + 6) >= 0);
+    const [lines, data] = [file.added + file.removed, JSON.stringify(file)];
+    const open = lines > 0 && lines <= SHORT_FILE && (room -= lines + 6) >= 0;
+    if (known.get(file.path)?.data !== data) known.set(file.path, { data, view: fileView(file, open) });
+    return known.get(file.path).view;
   });
   return [div("total", plural(files.length, "file"), countsView(sum("added"), sum("removed"))), ...views];
 }
@@ -59,9 +93,14 @@ function fileView(file, open) {
   );
   const view = element("details", { className: "change", open }, summary);
   // Rows are made when they are first seen, as a lock file has many thousands.
-  const fill = () => view.open && view.lastChild === summary && view.append(diffView(rowsOfFile(file)));
-  view.ontoggle = fill;
-  fill();
+  view.fill = () => view.open && view.lastChild === summary && view.append(diffView(rowsOfFile(file)));
+  view.ontoggle = view.fill;
+  view.fill();
+  Object.assign(view.dataset, { path: file.path, oldPath: file.old_path });
+  // The name sticks to the top. Folding from there would leave the reader in the middle of a later file.
+  summary.onclick = () => {
+    if (view.getBoundingClientRect().top < summary.getBoundingClientRect().top - 2) view.scrollIntoView();
+  };
   return view;
 }
 

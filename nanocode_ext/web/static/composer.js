@@ -2,7 +2,7 @@
 
 import { onCompletionKey, suggest } from "./completion.js";
 import { byId } from "./dom.js";
-import { adoptDrafts, keepDraft, ownDraft } from "./drafts.js";
+import { adoptDrafts, keepDraft, ownDraft, park, unpark } from "./drafts.js";
 import { showHelp } from "./help.js";
 import { goToEnd, onPageKey } from "./scrolling.js";
 import { act, facts } from "./state.js";
@@ -12,6 +12,7 @@ import { sessionToSendTo } from "./switching.js";
 const SENT_KEPT = 50;
 const box = byId("message");
 const onTheWay = []; // Out of the box, but not yet taken by the server.
+let place = null; // The session that the box is for.
 let sent = recall("sent", []);
 
 export function startComposer() {
@@ -36,6 +37,20 @@ export function startComposer() {
 export function offerText(text) {
   setText([text, box.value].filter(Boolean).join("\n"));
   box.focus();
+}
+
+// The user goes to another session. This is at once, as they may type before it has opened.
+export function leaveDraft(next) {
+  if (next !== place && park(place, box.value)) setText("");
+  arriveAt(next);
+}
+
+// What is in the box stays: another tab may change the session while the user types.
+export function arriveAt(next) {
+  if (next === place) return;
+  place = next;
+  const parked = unpark(place);
+  if (parked) setText([parked, box.value].filter(Boolean).join("\n"));
 }
 
 function setText(text) {

@@ -37,11 +37,11 @@ export function countsView(added, removed) {
   );
 }
 
-export function diffView(rows) {
+export function diffView(rows, rowsNeeded = 0) {
   const view = div("diff");
   pairLines(rows);
   const showFrom = (start) => {
-    const end = start + ROWS_AT_A_TIME;
+    const end = Math.max(start, rowsNeeded) + ROWS_AT_A_TIME;
     view.append(...rows.slice(start, end).map(rowView));
     if (end >= rows.length) return;
     const label = `Show more (${plural(rows.length - end, "line")} left)`;

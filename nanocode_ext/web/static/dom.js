@@ -15,6 +15,15 @@ export function button(label, className, onclick, properties = {}) {
   return element("button", { type: "button", className, onclick, ...properties }, label);
 }
 
+// Unlike a button, it wraps with the text around it.
+export function link(children, act, properties = {}) {
+  const onclick = (event) => {
+    event.preventDefault();
+    act();
+  };
+  return element("a", { href: "#", className: "file-link", onclick, ...properties }, children);
+}
+
 export function copyButton(source, label = "Copy") {
   const copy = button(label, "quiet", async () => {
     await navigator.clipboard.writeText(source.textContent);

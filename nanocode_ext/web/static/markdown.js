@@ -1,9 +1,11 @@
 // Builds a reply from the tree that the server has parsed.
 
 import { copyButton, div, element, span, visible } from "./dom.js";
+import { fileLink } from "./viewer.js";
 
 export function markdownNode(node) {
   if (typeof node === "string") return document.createTextNode(visible(node));
+  if (node.file) return fileLink(node.file, node.line, node.children.map(markdownNode));
   const made = element(node.tag, {}, node.children.map(markdownNode));
   // The title shows where a link really leads.
   if (node.href)

@@ -1,6 +1,7 @@
 // The session list, with the open session's tree of turns, and the dialogs that act on them.
 
 import { button, byId, div, element, plural, replaceKeepingFocus, span, visible } from "./dom.js";
+import { hasParked } from "./drafts.js";
 import { act, command, facts, here, titleOf } from "./state.js";
 import { switchTo } from "./switching.js";
 
@@ -24,6 +25,12 @@ export function startSessions() {
 export function showSessions(changed) {
   if (["sessions", "session", "turns", "reading"].some((name) => name in changed)) showList();
   byId("sessions").classList.toggle("busy", facts.busy);
+  markDrafts();
+}
+
+function markDrafts() {
+  byId("new").classList.toggle("drafted", hasParked(""));
+  for (const { id } of facts.sessions) byId(`session-${id}`)?.classList.toggle("drafted", hasParked(id));
 }
 
 function showList() {
@@ -32,6 +39,7 @@ function showList() {
     `${id} ${title} ${latest}`.toLowerCase().includes(wanted),
   );
   replaceKeepingFocus(byId("sessions"), fitting.map(sessionView));
+  markDrafts();
 }
 
 function sessionView({ id, title, time, turns, latest }) {

@@ -1,6 +1,8 @@
 // Going to another session. While a turn runs, or another nanocode holds it, this tab shows it for reading.
 
+import { arriveAt, leaveDraft } from "./composer.js";
 import { byId } from "./dom.js";
+import { placeOf } from "./drafts.js";
 import { goToEnd } from "./scrolling.js";
 import { act, facts, setFacts, titleOf } from "./state.js";
 import { recall, remember } from "./storage.js";
@@ -20,19 +22,34 @@ function goOn(id, copy) {
 
 // The id "" stands for a new session. Resolves to the id of the session now open, if that worked.
 export function switchTo(id, copy = false) {
-  switching = act("switch", { id, copy })
+  leaveDraft(placeOf(id));
+  const started = act("switch", { id, copy })
     .then((reply) => {
       if (reply?.session) setFacts({ session: reply.session });
       if (reply) show(id, reply);
       return reply?.session;
     })
-    .finally(() => (switching = null));
-  return switching;
+    .finally(() => endSwitch(started));
+  return (switching = started);
+}
+
+function endSwitch(ended) {
+  if (switching !== ended) return;
+  switching = null;
+  setFacts({}); // If it failed, the draft of the session still shown comes back.
+}
+
+export function showDraft() {
+  if (!switching) arriveAt(placeOf(facts.reading?.id ?? facts.session));
 }
 
 export async function resumeReading() {
   const id = recall("reading", null);
-  if (id !== null) show(id, (await act("read", { id })) ?? {});
+  if (id === null) return;
+  // Until it is shown, the box must not take the open session's draft.
+  const started = (switching = act("read", { id }).then((reply) => show(id, reply ?? {})));
+  await started;
+  endSwitch(started);
 }
 
 export async function sessionToSendTo() {

@@ -18,23 +18,29 @@ export function showTool(node, tool) {
   const mark = element("span", { className: "mark", role: "img", ariaLabel: tool.state });
   updateChildren(summary, [
     mark,
-    span("name", visible(tool.name)),
-    span("subject", heading === subject.trim() ? heading : `${heading} …`),
+    span("name", nameOf(tool)),
+    heading === subject.trim() ? span("subject", heading) : span("subject cut", `${heading} …`),
+    ...(tool.is_own ? [span("badge", rows.length ? "saved by nanocode" : "by nanocode")] : []),
     sizeOf(tool, rows),
   ]);
 
-  const unsaid = Object.entries(tool.arguments).filter(([, value]) => visible(value) !== heading);
+  const shown = tool.is_check ? { command: tool.arguments.command } : tool.arguments;
+  const unsaid = Object.entries(shown).filter(([, value]) => visible(value) !== heading);
   updateChildren(given, rows.length ? [diffView(rows)] : unsaid.length ? [argumentsView(unsaid)] : []);
   node.dataset.call = tool.call;
   if (!node.dataset.chosen) node.open = opensByItself(tool, rows);
   output.classList.toggle("from-end", tool.state === "running" || tool.is_command);
   output.classList.toggle("remark", rows.length > 0);
-  output.classList.toggle("feedback", Boolean(tool.feedback));
-  showOutput(output, tool.feedback || tool.text);
-  whole.hidden = tool.state === "running" || !(tool.output_file || lineCount(tool.text) > LINES_IN_VIEW);
-  whole.onclick = () => openOutput(`${visible(tool.name)} ${heading}`, tool);
+  output.classList.toggle("feedback", hasComplaint(tool));
+  const text = tool.feedback || tool.text;
+  showOutput(output, text);
+  whole.hidden = tool.state === "running" || !(tool.output_file || lineCount(text) > LINES_IN_VIEW);
+  whole.onclick = () => openOutput(`${nameOf(tool)} ${heading}`, { ...tool, text });
 }
 
+const nameOf = (tool) => (tool.is_check ? "check" : visible(tool.name));
+// The first line is nanocode's. It is this one if the command exited with 0 and left the file alone.
+const hasComplaint = ({ feedback }) => Boolean(feedback) && !feedback.startsWith("--after-edit says\n");
 const lineCount = (text) => text.trimEnd().split("\n").length;
 
 function setUp(node, body) {

@@ -1,7 +1,7 @@
 // The conversation: one element for each of the server's items.
 
-import { filesView } from "./changes.js";
-import { byId, copyButton, costText, div, element, span, updateChildren, usageText, visible } from "./dom.js";
+import { filesView, openChanges } from "./changes.js";
+import { byId, copyButton, costText, div, element, link, span, updateChildren, usageText, visible } from "./dom.js";
 import { markdownNode } from "./markdown.js";
 import { showTool } from "./tool.js";
 
@@ -37,6 +37,7 @@ function newElement({ kind, text }) {
 }
 
 function contentOf(item) {
+  if (item.is_own) return [span("badge", "by nanocode"), ...item.tree.map(markdownNode)];
   if (item.kind === "text") return item.tree.map(markdownNode);
   if (item.kind === "changes") return filesView(item.files);
   if (item.kind === "summary") return summaryOf(item);
@@ -49,9 +50,10 @@ function summaryOf({ files, usage, cost, window_used, answer }) {
     [usageText(usage), costText(cost), `window ${Math.round(window_used * 100)}% full`].join(" · "),
   );
   const more = files.length > FILES_NAMED ? ` and ${files.length - FILES_NAMED} more` : "";
-  const names = visible(files.slice(0, FILES_NAMED).join(", "));
+  const named = (path, at) => [at > 0 && ", ", link(visible(path), () => openChanges(path))];
+  const names = files.slice(0, FILES_NAMED).flatMap(named);
   const copy = answer && copyButton(new Text(answer), "Copy reply"); // As Markdown, which a selection loses.
-  return [copy, names && span("files", `Changed: ${names}${more}`), figures].filter(Boolean);
+  return [copy, names.length > 0 && span("files", "Changed: ", names, more), figures].filter(Boolean);
 }
 
 function showFolded(node, { kind, text }) {

@@ -126,7 +126,8 @@ class Chat:
                     self.runner.queued.append(Input(line))
                 else:
                     self._unsent[new_id()] = line
-            self.view.set(unsent=dict(self._unsent))
+            # Together: if the program is ending, a page hears no more, and would keep a message twice.
+            self.view.set(unsent=dict(self._unsent), waiting=self._waiting())
 
     def _on_event(self, event: Event) -> None:
         kind = event["type"]
@@ -173,10 +174,12 @@ class Chat:
                 if item["kind"] == "notice":
                     view.add(**item)
 
+    def _waiting(self) -> list[Json]:
+        steering = [{"text": text, "when": "for the next step"} for text in list(self.agent.steering)]
+        return steering + [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
+
     def _publish_state(self) -> None:
-        waiting = [{"text": text, "when": "for the next step"} for text in list(self.agent.steering)]
-        waiting += [{"text": entry.line, "when": "after this turn"} for entry in self.runner.queued]
-        question = self.runner.question
+        waiting, question = self._waiting(), self.runner.question
         if question and question.get("takes_text"):  # The offer to carry out a plan.
             question = {**question, "plan": markdown_tree(question["detail"], self.agent.project)}
         self.view.set(busy=self.runner.is_busy, question=question, waiting=waiting, mode=self.agent.mode)

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from fake_provider import Reply
+from support import wait_until
 from web_client import calls
 
 from tests.web import user
@@ -148,3 +149,14 @@ def test_a_long_command_is_spelled_out_only_once(visit):
     user.converse(page, "Run it")
     expect(page.locator(".item-tool dd")).to_contain_text("word end")
     assert page.locator(".item-tool .subject").bounding_box()["height"] < 30
+
+
+def test_a_turn_that_a_restart_cut_short_says_so(visit):
+    page, web = visit(Reply(hold=threading.Event()))
+    user.say(page, "Fix add")
+    wait_until(web.provider.holding.is_set)
+    web.end()
+    page, _ = visit("Done.", flags=["-c"])
+    expect(page.get_by_text("The last turn did not finish.")).to_be_visible()
+    user.press(page, "Retry")
+    expect(page.get_by_text("The last turn did not finish.")).to_be_hidden()

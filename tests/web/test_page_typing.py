@@ -124,13 +124,14 @@ def test_a_killed_program_is_shown_as_ended_with_the_way_back(visit):
     expect(box(page)).to_have_value("mind the tests")
 
 
-def test_a_waiting_message_outlives_a_restart_on_the_same_port(visit):
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+def test_a_waiting_message_outlives_a_restart_on_the_same_port(visit, ending):
     page, web = visit(Reply(hold=threading.Event()))
     user.say(page, "Fix add")
     wait_until(web.provider.holding.is_set)
     user.say(page, "mind the tests")
     expect(page.locator("#waiting")).to_contain_text("mind the tests")
-    web.process.kill()
+    getattr(web.process, ending)()
     web.process.wait()
     visit(flags=["--web-port", str(web.port)])
     expect(box(page)).to_have_value("mind the tests")

@@ -9,7 +9,7 @@ from support import wait_until
 from web_client import calls
 
 from tests.web import user
-from tests.web.page import EDIT, button, expect
+from tests.web.page import EDIT, PHONE, button, expect
 
 TWO_FILES = calls("bash", command="seq 140 > a.txt; seq 140 > b.txt")
 
@@ -79,6 +79,8 @@ def test_the_check_is_told_from_the_models_run_of_the_same_command(visit):
     expect(page.locator(".item-tool .name")).to_have_text(["edit", "bash", "check"])
     expect(page.locator(".item-tool .badge")).to_have_text(["by nanocode"])
     expect(page.locator(".item-tool dt")).to_have_count(0)
+    page.set_viewport_size(PHONE)
+    assert page.locator(".item-tool .subject").last.bounding_box()["width"] > PHONE["width"] / 2
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,8 @@ def test_the_steps_taken_for_a_small_model_are_marked_also_after_a_restart(visit
     (tmp_path / "small/nanocode").mkdir(parents=True)
     (tmp_path / "small/nanocode/models.json").write_text(json.dumps({"custom/small": {"parameters": 1000}}))
     small = {"flags": ["--model", "custom/small"], "env": {"XDG_CONFIG_HOME": str(tmp_path / "small")}}
-    page, web = visit("code change", "```python\ndef add(a, b):\n    return a + b\n```", "Hello.", **small)
+    draft = "```python\ndef add(a, b):\n    return a + b\n```"
+    page, web = visit("code change", draft, "Hello.", "question or chat", **small)
     user.converse(page, "Fix sum.py so that test_sum.py passes", "Hi")
     for is_restarted in (False, True):
         if is_restarted:

@@ -71,4 +71,4 @@ def remark_on_nothing(ctx: Context, done: Event) -> None:
     """A small model says that it has made a change as readily as it makes one."""
     coach = ctx.agent.state.get("coach", {}).get("coach")
     if coach and coach.wants_change and done["reason"] == "done" and not done["files"]:
-        done.setdefault("remark", "No file was changed.")
+        done["remark"] = "No file was changed."

@@ -80,7 +80,10 @@ class Briefer:
             return f"{path} {'is empty' if os.path.lexists(self.project / path) else 'does not exist yet'}."
         if not self._is_long(path, text):
             return f"{path}:\n{fenced(text.rstrip())}"
-        part = named_functions(text, self.names) if path.endswith(".py") else ""
+        names = set(
+            re.findall(r"\w+", re.sub(FILE_NAME, "", self.request))
+        )  # A path's words name no function.
+        part = named_functions(text, names) if path.endswith(".py") else ""
         return f"Part of {path}:\n{fenced(part)}" if part and not self._is_long("", part) else ""
 
     def _is_long(self, path: str, text: str) -> bool:

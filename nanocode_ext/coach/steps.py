@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -41,6 +41,20 @@ class Script:
             yield step
             if command and self._has_worked():
                 yield from self._redraft(drafter, test, command, DRAFTS if must_pass else 1)
+
+    def after_own_tests(self, wants_change: Callable[[], bool]) -> Steps:
+        """Where the request names no file, the failure of tests that the model runs can show it."""
+        yield None
+        while "exit_status" not in self._result().get("details", {}) or self._has_worked():
+            yield None
+        call = next(call for one in reversed(self.agent.messages) for call in reversed(one.get("calls", ())))
+        failure, command = self._result()["content"], call["arguments"].get("command")
+        files = self.briefer.files(failure)
+        test, drafter = next(filter(is_test, files), ""), self._drafter_for(files)
+        if test and command and drafter and wants_change() and (step := drafter.draft(self.ask, failure)):
+            yield step
+            if self._has_worked():
+                yield from self._redraft(drafter, test, command, DRAFTS)
 
     def _redraft(self, drafter: Drafter, test: str, command: str, most: int) -> Steps:
         while failure := (yield from self._run(command)):

@@ -54,12 +54,15 @@ class Coach:
     def _plan(self) -> Steps:
         check, messages = self.agent.state.get("checked_turn"), self.agent.messages
         is_retry = has_called(messages)
-        if is_retry or messages[last_request(messages) or 0].get("images") or not (self._files or check):
+        if is_retry or messages[last_request(messages) or 0].get("images"):
             return
-        script, intent = Script(self.agent, self.briefer, self._ask_plainly), self._find_intent()
-        if check and intent:
-            yield from script.under_check(check, self._files, intent == CHANGE)
-        elif intent == CHANGE:
+        script = Script(self.agent, self.briefer, self._ask_plainly)
+        if check:
+            if intent := self._find_intent():
+                yield from script.under_check(check, self._files, intent == CHANGE)
+        elif not self._files:
+            yield from script.after_own_tests(lambda: self._find_intent() == CHANGE)
+        elif self._find_intent() == CHANGE:
             yield from script.with_tests(self._files)
 
     def _find_intent(self) -> str:

@@ -81,7 +81,7 @@ def review(ctx: Context, is_stuck: bool) -> None:
 
 
 def report(ctx: Context, done: Event) -> None:
-    state = ctx.agent.state
+    state, earlier = ctx.agent.state, done.pop("remark", "")
     if turn := state.pop("checked_turn", None):
         turn.report(done)
     elif (seen := state.get("seen")) and (done["files"] or seen.has_failed) and not ctx.read_only:
@@ -89,3 +89,5 @@ def report(ctx: Context, done: Event) -> None:
         if done["reason"] == "interrupted":  # The status is that of the user's own stop.
             summary.pop("remark", None)
         done |= summary
+    if earlier:  # Another extension's.
+        done["remark"] = f"{earlier} {done.get('remark', '')}".strip()

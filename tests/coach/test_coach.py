@@ -71,7 +71,8 @@ def test_a_larger_model_is_asked_nothing_more_and_shown_nothing_more(make_agent,
 
 
 def test_of_a_long_python_file_the_named_function_is_shown(make_agent, project):
-    (project / "big.py").write_text("".join(f"def f{n}():\n    return {n}\n\n\n" for n in range(900)))
+    names = ["big", *(f"f{n}" for n in range(900))]
+    (project / "big.py").write_text("".join(f"def {name}():\n    return 7\n\n\n" for name in names))
     agent = small(make_agent(TALK, "Seven."))
     agent.handle_input("What does f7 in big.py give?")
     assert contents(agent.brain.requests[-1])[0] == "Part of big.py:\n```\ndef f7():\n    return 7\n```"

@@ -7,7 +7,7 @@ import pytest
 from support import call, needs_sandbox
 
 from nanocode import Answer
-from nanocode_ext.coach.intent import CHANGE, TALK
+from nanocode_ext.coach.intent import CHANGE, COMMAND, TALK
 from nanocode_ext.coach.steps import DRAFTS
 from test_nanocode import done
 from tests.coach.test_coach import contents, small
@@ -112,7 +112,9 @@ def test_tests_that_the_request_outdates_do_not_undo_it(make_agent, project, wit
 @pytest.mark.parametrize("flags", [[], ["--until", "python3 test_lib.py"]])
 def test_a_file_that_nobody_named_is_left_alone_while_its_tests_pass(make_agent, project, with_test, flags):
     (project / "lib.py").write_text(code(7))
-    small(make_agent(CHANGE, draft(8), flags=flags)).handle_input("Add a case to test_lib.py")
+    agent = small(make_agent(CHANGE, draft(8), flags=flags))
+    agent.handle_input("Add a case to test_lib.py")
+    assert done(agent)["remark"].startswith("No file was changed.")
     assert (project / "lib.py").read_text() == code(7)
 
 
@@ -155,6 +157,13 @@ def test_a_file_that_was_too_long_to_show_cannot_be_replaced_unseen(make_agent, 
         "Add to big.txt"
     )
     assert (project / "big.txt").read_text() == "word\n" * 5000
+
+
+@pytest.mark.parametrize(("intent", "factor"), [(CHANGE, 7), (COMMAND, 1)])
+def test_tests_that_the_model_runs_show_the_file_to_draft(make_agent, project, with_test, intent, factor):
+    agent = small(make_agent(call("bash", command="python3 test_lib.py"), intent, draft(7)))
+    agent.handle_input("The tests")
+    assert (project / "lib.py").read_text() == code(factor)
 
 
 def test_what_the_user_saves_between_drafts_is_kept(make_agent, project, with_test):

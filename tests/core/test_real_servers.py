@@ -69,6 +69,8 @@ def connect(server, provider, model="plain", **options):
 def think(brain, messages, tools=()):
     events = []
     reply = brain.think("You are brief.", messages, list(tools), events.append, nanocode.Cancel())
+    # llama.cpp hangs up just after a stream, and only a retry mends a request that is sent at that moment.
+    brain.server.http.close()
     return reply, events
 
 

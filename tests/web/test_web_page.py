@@ -30,7 +30,7 @@ def test_read_approved_edit_command_stop_and_undo(visit, project):
     expect(page.locator(".running .output")).to_have_text("STARTED")
     user.press(page, "Stop")
     finish(page)
-    expect(page.locator(".item-notice")).to_contain_text(["Stopped.", "The last command exited with"])
+    expect(page.locator(".item-notice")).to_have_text(["Stopped."])
     expect(page.locator(".files")).to_have_text("Changed: sum.py")
     assert "a + b" in (project / "sum.py").read_text()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nanocode import PROVIDERS, Agent, App
 
-__all__ = ["model_flags"]
+__all__ = ["check_of", "model_flags", "work_flags"]
 
 
 def model_flags(app: App, agent: Agent) -> list[str]:
@@ -21,3 +21,21 @@ def model_flags(app: App, agent: Agent) -> list[str]:
         flags += ["--context-window", str(given.context_window)] if given.context_window else []
         flags += ["--constrained"] if given.constrained else []
     return flags
+
+
+def check_of(app: App, agent: Agent) -> str:
+    return agent.mask(agent.state.get("until", getattr(app.options, "until", None)) or "")
+
+
+def work_flags(app: App, agent: Agent) -> list[str]:
+    """The checks, limits and folders that a session's log does not hold. Consent is given anew."""
+    options = app.options
+    flags = [
+        ("--until", check_of(app, agent)),
+        ("--after-edit", agent.mask(getattr(options, "after_edit", None) or "")),
+        ("--tools", options.tools),
+        ("--max-steps", options.max_steps),
+        ("--max-cost", options.max_cost),
+        *(("--add-dir", folder) for folder in options.add_dir),
+    ]
+    return [word for flag, value in flags if value for word in (flag, str(value))]

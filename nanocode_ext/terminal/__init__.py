@@ -35,7 +35,8 @@ def run(app: App) -> int:
 
 
 def resume_command(app: App, agent: Agent) -> str:
-    from nanocode_ext._resume import model_flags
+    from nanocode_ext._resume import model_flags, work_flags
 
     mode = ["--mode", "ask"] if agent.mode == "ask" else []  # A resume brings back only plan mode.
-    return shlex.join(["nanocode", *model_flags(app, agent), *mode, "--resume", agent.session_id])
+    flags = [*model_flags(app, agent), *work_flags(app, agent)]
+    return shlex.join(["nanocode", *flags, *mode, "--resume", agent.session_id])

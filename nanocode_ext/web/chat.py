@@ -20,7 +20,7 @@ from nanocode import (
     new_id,
     resume_as_asked,
 )
-from nanocode_ext._resume import model_flags
+from nanocode_ext._resume import check_of, model_flags, work_flags
 from nanocode_ext.web.changes import changed_files
 from nanocode_ext.web.jobs import Jobs
 from nanocode_ext.web.markdown import markdown_tree
@@ -134,7 +134,7 @@ class Chat:
         if kind == "session":
             self._show_session()
         elif kind == "turn":
-            self._is_unlisted, self._transcript.check = True, self._check()
+            self._is_unlisted, self._transcript.check = True, check_of(self.app, self.agent)
         elif kind == "request":
             self.view.set(status=event.get("text", "Thinking"))
             if self._is_unlisted:  # By its first request, a turn is in the log.
@@ -207,15 +207,6 @@ class Chat:
             has_undo=agent.workspace.recorder is not None,
             can_redo=tree.last_move() is not None,
             can_retry=agent.can_retry,
-            check=self._check(),
-            check_flags=shlex.join(self._check_flags()),
+            check=check_of(self.app, agent),
+            work_flags=shlex.join(work_flags(self.app, agent)),
         )
-
-    def _check_flags(self) -> list[str]:
-        """A session's log holds neither, so it would go on unchecked after a restart."""
-        after_edit = self.agent.mask(getattr(self.app.options, "after_edit", None) or "")
-        flags = {"--until": self._check(), "--after-edit": after_edit}
-        return [word for flag, command in flags.items() if command for word in (flag, command)]
-
-    def _check(self) -> str:
-        return self.agent.mask(self.agent.state.get("until", getattr(self.app.options, "until", None)) or "")

@@ -100,7 +100,7 @@ function showEnded() {
 
 // The browser keeps drafts by port, and whoever was asked before each change expects to be asked again.
 function resumeCommand() {
-  const words = ["nanocode --web --web-port", location.port, facts.model_flags, facts.check_flags];
+  const words = ["nanocode --web --web-port", location.port, facts.model_flags, facts.work_flags];
   if (facts.mode !== "act") words.push("--mode", facts.mode);
   if (facts.sessions.some(({ id }) => id === facts.session)) words.push("--resume", facts.session);
   return words.filter(Boolean).join(" ");

@@ -44,14 +44,16 @@ class Drafter:
         tests = "\n".join(text for name, text in files.items() if is_test(name))
         self._requested = briefer.names - set(re.findall(DEFINITION, tests))  # A reply may quote a test.
 
-    def draft(self, ask: PlainAsk, failure: str = "") -> Message | None:
+    def draft(self, ask: PlainAsk, failure: str = "", samples: int = SAMPLES) -> Message | None:
         """A reply with the call that saves a new draft. Later ones mend the last and start anew in turn."""
         if self.drafts:
             self._look_again()
-        mends = bool(failure) and (len(self.drafts) % 2 == 1 or self._present == self._base)
-        old = self._present if mends else self._base
-        request = self._request(old, failure if mends else "")
-        for sample in range(SAMPLES):
+        for sample in range(samples):
+            # A model that has handed its own code back unmended does so again.
+            is_time_to_mend = len(self.drafts) % 2 == 1 and not sample
+            mends = bool(failure) and (is_time_to_mend or self._present == self._base)
+            old = self._present if mends else self._base
+            request = self._request(old, failure if mends else "")
             reply = ask(request, REDRAFT_TEMPERATURE if sample or self.drafts else 0, DRAFT_TOKENS)
             text = placed(reply["content"], self.path, old, self._requested)
             if text not in (self._base, self._present, *self.drafts):

@@ -34,13 +34,23 @@ class Script:
         test, command = self._find_tests(drafter.path)
         is_asked_for = self.briefer.is_named(drafter.path)
         must_pass = self.briefer.is_named(test)
-        if command and not (is_asked_for and must_pass):
+        if command and is_asked_for and must_pass:
+            step = yield from self._first_draft(drafter, command)
+        else:
             # Tests that pass show no fault in a file that nobody named, and may be outdated by the request.
-            must_pass = bool((yield from self._run(command)))
-        if (is_asked_for or (command and must_pass)) and (step := drafter.draft(self.ask)):
+            must_pass = bool(command and (yield from self._run(command)))
+            step = drafter.draft(self.ask) if is_asked_for or must_pass else None
+        if step:
             yield step
             if command and self._has_worked():
                 yield from self._redraft(drafter, test, command, DRAFTS if must_pass else 1)
+
+    def _first_draft(self, drafter: Drafter, command: str) -> Generator[Message, None, Message | None]:
+        """A model that finds nothing to change is shown how the tests fail."""
+        if step := drafter.draft(self.ask, samples=1):
+            return step
+        failure = yield from self._run(command)
+        return None if self._result().get("error") else drafter.draft(self.ask, failure)
 
     def after_own_tests(self, wants_change: Callable[[], bool]) -> Steps:
         """Where the request names no file, the failure of tests that the model runs can show it."""
@@ -82,7 +92,13 @@ class Script:
             drafter = self._drafter_for(self.briefer.files(check.failure))
         while drafter and (number := check.tries) <= TRIES_DRAFTED:
             for _ in range(DRAFTS):
-                if check.tries != number or not (step := drafter.draft(self.ask, check.failure or failure)):
+                if check.tries != number:
+                    break
+                if drafter.drafts or check.failure or failure:
+                    step = drafter.draft(self.ask, check.failure or failure)
+                else:
+                    step = yield from self._first_draft(drafter, check.command)
+                if not step:
                     break
                 failure = ""
                 yield step

@@ -81,6 +81,22 @@ def test_if_no_draft_passes_the_first_stays_and_the_answer_says_so(make_agent, p
     assert contents(agent.brain.requests[3]) == contents(agent.brain.requests[1])
 
 
+def test_a_model_that_hands_its_draft_back_unmended_starts_anew(make_agent, project, with_test):
+    agent = small(make_agent(CHANGE, draft(2), draft(2), draft(7)))
+    assert agent.handle_input("Fix lib.py").endswith("passes.")
+    first, mending, anew = map(contents, agent.brain.requests[1:])
+    assert code(2) in mending[0] and anew == first
+
+
+@pytest.mark.parametrize("flags", [[], ["--until", "python3 test_lib.py"]])
+def test_a_model_that_finds_nothing_to_change_is_shown_the_failure(make_agent, project, with_test, flags):
+    agent = small(make_agent(CHANGE, draft(1), draft(7), flags=flags))
+    agent.handle_input("Fix lib.py, so that test_lib.py passes")
+    first, second = map(contents, agent.brain.requests[1:])
+    assert "got 1" not in first[0] and "got 1" in second[0]
+    assert (project / "lib.py").read_text() == code(7)
+
+
 def test_a_command_that_the_request_quotes_is_run_only_if_it_runs_tests(make_agent, project, with_test):
     agent = small(make_agent(CHANGE, draft(7)))
     agent.handle_input("Fix lib.py, and do not `touch ran test_lib.py`")

@@ -462,7 +462,7 @@ class Agent:
 
     def _step_from_hook(self) -> Message | None:
         """An extension may put this step's reply together, from questions of its own to the model."""
-        ask = functools.partial(self._ask, is_step=False)
+        ask = functools.partial(self._ask, is_step=False, shows_length=True)
         for hook in self.workspace.extensions.take_step:
             if reply := call_hook(self, hook, Context(self), ask):
                 charge(self, {"cost": 0}, steps=1)
@@ -482,16 +482,22 @@ class Agent:
         self.emit({"type": "request", "text": "Compacting"})
         return self.mask(self._ask(request, is_step=False)["content"])
 
-    def _ask(self, request: Request, is_step: bool) -> Message:
+    def _ask(self, request: Request, is_step: bool, shows_length: bool = False) -> Message:
         """A step is shown as it arrives and counts towards the limit. Other requests do neither."""
         relayed: set[str] = set()
+        length = 0
 
         def relay(event: Event) -> None:
+            nonlocal length
             relayed.add(event["type"])
             if event["type"] in ("retry", "notice"):
                 self.emit({**event, "text": self.mask(event["text"])})
             elif is_step or event["type"] == "request":
                 self.emit(event)
+            elif shows_length and event["type"] == "text":  # A slow model would seem to hang.
+                before, length = length, length + len(event["text"])
+                if length // 100 > before // 100:
+                    self.emit({"type": "drafting", "characters": length})
 
         assert self.brain
         self.emit({"type": "request"})

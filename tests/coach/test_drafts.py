@@ -49,6 +49,14 @@ def test_the_code_is_asked_for_without_tools_and_saved_by_an_edit_that_undo_take
     assert (project / "lib.py").read_text() == code(1)
 
 
+def test_a_draft_shows_its_length_as_it_arrives_and_not_its_text(make_agent):
+    reply = draft(7) + " Truly." * 20
+    agent = small(make_agent(CHANGE, reply, "Done."))
+    agent.handle_input("lib.py should scale by 7")
+    assert [event["characters"] for event in agent.events if event["type"] == "drafting"] == [len(reply)]
+    assert "Truly" not in str(agent.events)
+
+
 @pytest.mark.parametrize(("flags", "first"), [([], [TALK]), (["--mode", "plan"], [])])
 def test_code_in_an_answer_is_not_saved(make_agent, project, flags, first):
     agent = small(make_agent(*first, draft(7), flags=flags))

@@ -3529,7 +3529,6 @@ def constrained_system(system: str, tools: list[Json]) -> str:
 
 
 def constrained_schema(tools: list[Json]) -> Json:
-    """A `before_request` hook may narrow it, with `allowed_arguments` on a tool."""
     closed = {"additionalProperties": False}
     text = {"type": "string"}
 
@@ -3537,8 +3536,7 @@ def constrained_schema(tools: list[Json]) -> Json:
         return {"type": "object", "properties": properties, "required": [*properties], **closed}
 
     def arguments_of(tool: Json) -> Json:
-        properties = tool["parameters"]["properties"]
-        properties = {name: properties[name] for name in tool.get("allowed_arguments", properties)}
+        properties = dict(tool["parameters"]["properties"])
         if "path" in properties:  # Small models invent absolute paths, so the grammar allows none.
             properties["path"] = {"type": "string", "pattern": r'^[^/~"\\][^"\\]*$'}
         return {**tool["parameters"], **closed, "properties": properties}

@@ -8,7 +8,7 @@ from nanocode_ext.coach.examples import add_examples
 from nanocode_ext.coach.intent import CHANGE, COMMAND, intent_of
 from nanocode_ext.coach.placing import lost_definitions
 from nanocode_ext.coach.steps import Script, Steps
-from nanocode_ext.coach.view import narrowed, view_of
+from nanocode_ext.coach.view import view_of
 from nanocode_ext.until.history import last_request
 
 DOUBT = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
@@ -101,11 +101,8 @@ class Coach:
     def shape(self, request: Request) -> None:
         request.messages = view_of(request.messages)
         brain = self.agent.brain
-        if (
-            request.tools and isinstance(brain, HttpBrain) and brain.constrained
-        ):  # Both are made for its grammar.
-            request.tools = narrowed(request.tools, request.messages)
-            add_examples(request)
+        if request.tools and isinstance(brain, HttpBrain) and brain.constrained:
+            add_examples(request)  # They are made for its grammar.
 
     def check_change(self, change: Change, is_whole_file: bool) -> None:
         """Refuse the damage that a small model could not repair."""

@@ -607,14 +607,13 @@ def choices_in(request):
     return {one["tool"]["const"]: list(one["arguments"]["properties"]) for one in calls}
 
 
-def test_the_grammar_follows_what_has_just_happened_and_the_prompt_does_not(connect, project):
+def test_a_constrained_model_may_use_every_argument_and_its_prompt_only_grows(connect, project):
     (project / "b.txt").write_text("x\nx\n")
     edit = json.dumps({"tool": "edit", "arguments": {"path": "b.txt", "old_text": "x", "new_text": "y"}})
     agent, server = connect("ollama", "shell command", edit, json.dumps({"answer": "Done."}), tools=False)
     agent.handle_input("Change b.txt")
     _, first, after_refusal = server.requests
-    assert choices_in(first)["edit"] == ["path", "old_text", "new_text"]
-    assert choices_in(after_refusal)["edit"] == ["path", "old_text", "new_text", "replace_all"]
+    assert choices_in(first)["edit"] == ["path", "old_text", "new_text", "replace_all"]
     assert first["messages"] == after_refusal["messages"][: len(first["messages"])]
 
 

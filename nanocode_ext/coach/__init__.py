@@ -19,7 +19,7 @@ def setup(app: App) -> None:
     app.before_request(shape_request)
     app.take_step(take_step)
     app.before_tool(check_change)
-    app.turn_end(review_answer)
+    app.turn_end(note_answer)
     app.turn_done(remark_on_nothing)
 
 
@@ -62,13 +62,12 @@ def check_change(ctx: Context, name: str, arguments: dict[str, Any]) -> None:
         coach.check_change(ctx.change, is_whole_file=name == "write")
 
 
-def review_answer(ctx: Context, answer: str) -> str:
-    coach = coach_of(ctx)
-    return coach.doubt() if coach else ""
+def note_answer(ctx: Context, answer: str) -> None:
+    if coach := coach_of(ctx):
+        coach.note_answer()
 
 
 def remark_on_nothing(ctx: Context, done: Event) -> None:
-    """A small model says that it has made a change as readily as it makes one."""
     coach = ctx.agent.state.get("coach", {}).get("coach")
-    if coach and coach.wants_change and done["reason"] == "done" and not done["files"]:
-        done["remark"] = "No file was changed."
+    if coach and done["reason"] == "done" and (remark := coach.remark(bool(done["files"]))):
+        done["remark"] = remark

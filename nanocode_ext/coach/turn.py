@@ -11,8 +11,6 @@ from nanocode_ext.coach.steps import Script, Steps
 from nanocode_ext.coach.view import view_of
 from nanocode_ext.until.history import last_request
 
-DOUBT = "You have used no tool, so nothing is done yet. Use one now, if this needs it"
-
 
 def user_has_spoken(messages: list[Message]) -> bool:
     """Since the request, by steering or by saying no to a call."""
@@ -29,7 +27,7 @@ class Coach:
         self.agent, self.briefer = agent, Briefer(agent, request)
         self.intent: str | None = None  # Until the model has been asked.
         self._ask: Ask | None = None
-        self._has_doubted = False
+        self._is_idle = False  # It answered without a call.
         self._is_overruled = False  # Kept here, as compaction may take the user's words out of the history.
         self._files: dict[str, str] = {}
         self._steps: Steps | None = None
@@ -70,13 +68,18 @@ class Coach:
             self.intent = intent_of(self.briefer.request, self._ask_plainly)
         return self.intent
 
-    def doubt(self) -> str:
-        """A small model often says that it has done what it has only thought of. It is told so once."""
-        is_settled = self._has_doubted or self._is_overruled or "checked_turn" in self.agent.state
-        if is_settled or has_called(self.agent.messages) or self._find_intent() not in (CHANGE, COMMAND):
-            return ""
-        self._has_doubted = True
-        return f"{DOUBT}: {self.briefer.request}"
+    def note_answer(self) -> None:
+        """Whether an answer without a call is enough depends on the request."""
+        is_settled = self._is_overruled or "checked_turn" in self.agent.state
+        self._is_idle = not (is_settled or has_called(self.agent.messages))
+        if self._is_idle:
+            self._find_intent()
+
+    def remark(self, has_changed_files: bool) -> str:
+        """A small model says that it has done something as readily as it does it."""
+        if self.intent == CHANGE and not has_changed_files:
+            return "No file was changed."
+        return "No command was run." if self.intent == COMMAND and self._is_idle else ""
 
     def _ask_plainly(self, request: Request, temperature: float, limit: int) -> Message:
         """A failure is left for the model's own step to meet, which knows how to recover."""
@@ -93,10 +96,6 @@ class Coach:
             return {"content": ""}
         finally:
             brain.temperature, brain.reply_limit = usual, 0
-
-    @property
-    def wants_change(self) -> bool:
-        return self.intent == CHANGE
 
     def shape(self, request: Request) -> None:
         request.messages = view_of(request.messages)

@@ -1,4 +1,4 @@
-"""What a small model is shown, refused and sent back for."""
+"""What a small model is shown and refused, and what is said of its answers."""
 
 import pytest
 from support import call
@@ -47,12 +47,20 @@ def test_a_small_model_is_told_where_a_file_is_and_which_is_new(make_agent, proj
     )
 
 
-@pytest.mark.parametrize("intent", [CHANGE, COMMAND])
-def test_a_small_model_that_only_says_it_has_acted_is_sent_back_once(make_agent, intent):
-    agent = small(make_agent("Done.", intent, "Really."))
-    assert agent.handle_input("Could you tidy up?") == "Really."
-    assert "used no tool" in agent.messages[-2]["content"]
-    assert done(agent).get("remark") == ("No file was changed." if intent == CHANGE else None)
+@pytest.mark.parametrize(
+    ("intent", "remark"), [(CHANGE, "No file was changed."), (COMMAND, "No command was run.")]
+)
+def test_the_summary_contradicts_a_small_model_that_only_says_it_has_acted(make_agent, intent, remark):
+    agent = small(make_agent("Done.", intent))
+    assert agent.handle_input("Could you tidy up?") == "Done."
+    assert done(agent)["remark"] == remark
+
+
+def test_a_command_that_was_run_draws_no_remark(make_agent, project):
+    (project / "a.txt").write_text("one\n")
+    agent = small(make_agent(COMMAND, call("bash", command="wc -l a.txt"), "One line."))
+    assert agent.handle_input("Count the lines of a.txt") == "One line."
+    assert "remark" not in done(agent)
 
 
 @pytest.mark.parametrize("intent", [TALK, "Chat.", "I cannot tell", {"content": CHANGE, "thinking": "Hm."}])
@@ -60,6 +68,7 @@ def test_an_answer_stands_unless_the_model_itself_takes_the_request_for_work(mak
     agent = small(make_agent("You are welcome.", intent))
     assert agent.handle_input("Thanks, that is all") == "You are welcome."
     assert done(agent)["steps"] == 1
+    assert "remark" not in done(agent)
 
 
 def test_a_larger_model_is_asked_nothing_more_and_shown_nothing_more(make_agent, project):

@@ -642,9 +642,9 @@ def test_a_constrained_models_plain_questions_hold_no_json(connect):
 
 
 def test_a_model_is_coached_in_the_turn_that_shows_it_has_no_tools(connect):
-    answers = [json.dumps({"answer": text}) for text in ("Done.", "Really.")]
-    agent, server = connect("custom", answers[0], "shell command", answers[1], tools=False)
-    assert agent.handle_input("Tidy up") == "Really."
+    agent, server = connect("custom", json.dumps({"answer": "Done."}), "shell command", tools=False)
+    assert agent.handle_input("Tidy up") == "Done."
+    assert outcome(agent)["remark"] == "No command was run."
     server.refusals.clear()
 
 
